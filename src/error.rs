@@ -1,0 +1,115 @@
+//! The three ways in which a call can fail: set-up, acquiring, and a store.
+
+use std::error::Error;
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+/// A limit or a setting that cannot be used. The message names the value and the rule.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ConfigError(String);
+
+impl ConfigError {
+    pub(crate) fn new(message: impl Into<String>) -> Self {
+        Self(message.into())
+    }
+}
+
+impl fmt::Display for ConfigError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl Error for ConfigError {}
+
+/// Why no token was granted. A call that fails spends nothing.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum AcquireError {
+    /// The tokens are not there yet, or other callers are waiting. Only `try_` calls return this.
+    Later,
+    /// The cost is above the burst, so no wait would help.
+    Never {
+        /// The number of tokens asked for.
+        cost: u64,
+        /// The most that one call may take.
+        burst: u64,
+    },
+    /// The deadline passed.
+    TimedOut,
+    /// A fail-fast request would have had to wait past its deadline.
+    TooLate {
+        /// How long the wait would have been.
+        needed: Duration,
+    },
+    /// The request's cancellation receiver got a message or was disconnected.
+    Cancelled,
+    /// The limiter was shut down.
+    ShutDown,
+    /// A keyed limiter holds as many keys as it may, and this key is new.
+    TooManyKeys {
+        /// The cap on live keys.
+        max: usize,
+    },
+    /// The store behind a shared limiter is out of reach, or its value cannot be used.
+    Store(StoreError),
+}
+
+impl fmt::Display for AcquireError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Later => f.write_str("the rate limit allows no more yet; try later"),
+            Self::Never { cost, burst } => write!(
+                f,
+                "a cost of {cost} can never be granted, because the burst is {burst}; \
+                 raise it with .burst(), or use .strict() to allow a whole period's worth at once"
+            ),
+            Self::TimedOut => f.write_str("timed out waiting for the rate limit"),
+            Self::TooLate { needed } => {
+                write!(f, "the rate limit needs a wait of {needed:?}, which passes the deadline")
+            }
+            Self::Cancelled => f.write_str("the wait for the rate limit was cancelled"),
+            Self::ShutDown => f.write_str("the rate limiter was shut down"),
+            Self::TooManyKeys { max } => write!(
+                f,
+                "a new key was refused, because {max} keys are live already; raise max_keys"
+            ),
+            Self::Store(error) => error.fmt(f),
+        }
+    }
+}
+
+impl Error for AcquireError {}
+
+/// A store failed. The message names the store and the cause, and never holds a password.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct StoreError {
+    message: Arc<str>,
+    lasting: bool,
+}
+
+impl StoreError {
+    pub(crate) fn new(message: String, lasting: bool) -> Self {
+        Self { message: message.into(), lasting }
+    }
+
+    /// Whether trying again cannot help: a damaged value, say, as opposed to an outage.
+    pub fn is_lasting(&self) -> bool {
+        self.lasting
+    }
+}
+
+impl fmt::Display for StoreError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+impl Error for StoreError {}
+
+impl From<StoreError> for AcquireError {
+    fn from(error: StoreError) -> Self {
+        Self::Store(error)
+    }
+}

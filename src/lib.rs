@@ -1,0 +1,18 @@
+//! A rate limiter for programs that use threads.
+
+mod clock;
+mod error;
+mod ledger;
+mod limit;
+mod limiter;
+mod throttle;
+mod wait;
+
+pub use clock::ManualClock;
+/// The channel crate whose types appear in this one, for its `select!` macro.
+pub use crossbeam_channel;
+pub use error::{AcquireError, ConfigError, StoreError};
+pub use limit::Limit;
+pub use limiter::{Grant, Limiter, Reservation};
+pub use throttle::{Throttle, ThrottleExt, ThrottledReader, ThrottledWriter};
+pub use wait::{Request, Stats, Token};

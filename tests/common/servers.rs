@@ -1,0 +1,129 @@
+//! Servers on 127.0.0.1 that a test or a benchmark starts for itself.
+
+use std::collections::VecDeque;
+use std::hash::{BuildHasher, RandomState};
+use std::io::{BufRead, BufReader, Write};
+use std::net::{TcpListener, TcpStream};
+use std::process::{Child, Command, Stdio};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+use std::{fs, thread};
+
+use tempfile::TempDir;
+
+use super::{eventually, secs};
+
+pub fn free_port() -> u16 {
+    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+}
+
+/// A server process, ended on drop.
+pub struct Process(Child);
+
+impl Process {
+    /// Starts `command` and waits until it listens on `port`.
+    pub fn listening(command: &mut Command, port: u16) -> Self {
+        let child = command.stdin(Stdio::null()).stdout(Stdio::null()).spawn();
+        let mut process = Self(child.unwrap_or_else(|error| panic!("{command:?}: {error}")));
+        eventually(|| {
+            assert_eq!(process.0.try_wait().unwrap(), None, "{command:?} ended");
+            TcpStream::connect(("127.0.0.1", port)).is_ok()
+        });
+        process
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
+}
+
+/// nginx with `limit_req` at 20 requests a second, refusing with 429.
+pub struct Nginx {
+    pub url: String,
+    _process: Process,
+    _folder: TempDir,
+}
+
+impl Nginx {
+    /// `options` follow the zone's name, as in `burst=5 nodelay`.
+    pub fn start(options: &str) -> Self {
+        let (folder, port) = (TempDir::new().unwrap(), free_port());
+        let temp_paths = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
+            .map(|name| format!("{name}_temp_path {name};"))
+            .concat();
+        // `return 200` would answer before `limit_req` runs, so the server sends a file.
+        let config = format!(
+            "daemon off; master_process off; pid nginx.pid; error_log error.log; events {{}}
+             http {{ access_log off; {temp_paths}
+                limit_req_zone $binary_remote_addr zone=api:1m rate=20r/s; limit_req_status 429;
+                server {{ listen 127.0.0.1:{port}; root .;
+                    location / {{ limit_req zone=api {options}; try_files /ok =404; }} }} }}"
+        );
+        fs::write(folder.path().join("nginx.conf"), config).unwrap();
+        fs::write(folder.path().join("ok"), "ok\n").unwrap();
+        let mut nginx = Command::new("nginx");
+        nginx.arg("-p").arg(folder.path()).args(["-c", "nginx.conf", "-e", "error.log"]);
+        let _process = Process::listening(&mut nginx, port);
+        Self { url: format!("http://127.0.0.1:{port}/"), _process, _folder: folder }
+    }
+}
+
+/// Starts a server that allows `per_second` requests in any second, and returns its URL. It counts
+/// each request after a random delay of up to `jitter`, as a network would make it.
+pub fn sliding_window_server(per_second: usize, jitter: Duration) -> String {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("http://{}/", listener.local_addr().unwrap());
+    let arrivals: Arc<Mutex<VecDeque<Instant>>> = Arc::default();
+    let serve = move |mut stream: TcpStream| -> std::io::Result<()> {
+        stream.set_nodelay(true)?;
+        for line in BufReader::new(stream.try_clone()?).lines() {
+            if !line?.is_empty() {
+                continue;
+            }
+            thread::sleep(jitter * (RandomState::new().hash_one(0) % 1000) as u32 / 1000);
+            let mut arrivals = arrivals.lock().unwrap();
+            arrivals.retain(|arrival| arrival.elapsed() < secs(1));
+            let allowed = arrivals.len() < per_second;
+            arrivals.extend(allowed.then(Instant::now));
+            let status = if allowed { "200 OK" } else { "429 Too Many Requests" };
+            stream
+                .write_all(format!("HTTP/1.1 {status}\r\nContent-Length: 0\r\n\r\n").as_bytes())?;
+        }
+        Ok(())
+    };
+    thread::spawn(move || {
+        for stream in listener.incoming().flatten() {
+            let serve = serve.clone();
+            thread::spawn(move || serve(stream));
+        }
+    });
+    url
+}
+
+/// A client that reports statuses instead of raising them, and goes through no proxy.
+pub fn agent() -> ureq::Agent {
+    ureq::Agent::config_builder().http_status_as_error(false).proxy(None).build().into()
+}
+
+pub fn status_of(agent: &ureq::Agent, url: &str) -> u16 {
+    let mut response = agent.get(url).call().unwrap();
+    response.body_mut().read_to_vec().unwrap();
+    response.status().as_u16()
+}
+
+/// Sends 200 requests from 8 threads, calling `pace` before each, and counts the refusals.
+pub fn refusals_in_200(url: &str, pace: impl Fn() + Sync) -> usize {
+    let agent = agent();
+    let refused = |_: &u32| {
+        pace();
+        status_of(&agent, url) != 200
+    };
+    thread::scope(|scope| {
+        let workers: Vec<_> =
+            (0..8).map(|_| scope.spawn(|| (0..25).filter(refused).count())).collect();
+        workers.into_iter().map(|worker| worker.join().unwrap()).sum()
+    })
+}

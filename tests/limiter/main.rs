@@ -1,0 +1,20 @@
+//! `Limit`, `Limiter` and the adapters, in one process.
+
+#[path = "../common/mod.rs"]
+mod common;
+#[macro_use]
+#[path = "../common/scenarios.rs"]
+mod scenarios;
+
+mod adapters;
+mod arithmetic;
+mod channel;
+mod limits;
+mod model;
+mod system_clock;
+
+fn in_process(scenario: fn(scenarios::Make)) {
+    scenario(&common::Rig::new);
+}
+
+scenario_suite!(in_process);
