@@ -5,6 +5,9 @@ mod error;
 mod ledger;
 mod limit;
 mod limiter;
+#[cfg(feature = "http")]
+pub mod retry_after;
+mod runner;
 mod throttle;
 mod wait;
 
@@ -14,5 +17,9 @@ pub use crossbeam_channel;
 pub use error::{AcquireError, ConfigError, StoreError};
 pub use limit::Limit;
 pub use limiter::{Grant, Limiter, Reservation};
+pub use runner::{
+    Done, Failed, Failure, JobError, OnError, Outcome, Progress, Report, Runner, StopHandle,
+    StopReason, Summary,
+};
 pub use throttle::{Throttle, ThrottleExt, ThrottledReader, ThrottledWriter};
 pub use wait::{Request, Stats, Token};
