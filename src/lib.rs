@@ -8,6 +8,7 @@ mod limiter;
 #[cfg(feature = "http")]
 pub mod retry_after;
 mod runner;
+pub mod store;
 mod throttle;
 mod wait;
 

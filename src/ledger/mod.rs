@@ -52,6 +52,18 @@ pub(crate) enum Change {
     Resume,
 }
 
+impl Change {
+    /// The same change on another clock.
+    pub(crate) fn retimed(self, convert: impl Fn(Nanos) -> Nanos) -> Self {
+        match self {
+            Self::Refund { count, taken } => Self::Refund { count, taken: taken.map(convert) },
+            Self::Charge { count, since } => Self::Charge { count, since: convert(since) },
+            Self::Pause { until } => Self::Pause { until: convert(until) },
+            Self::Resume => self,
+        }
+    }
+}
+
 impl Ledger {
     /// A full ledger for a clock with the given slack.
     pub(crate) fn new(limit: &Limit, slack: Nanos) -> Result<Self, ConfigError> {

@@ -1,9 +1,11 @@
 //! The `Limiter` handle.
 
 mod demand;
+mod lease;
 mod local;
 mod meter;
 mod refill;
+mod remote;
 mod reservation;
 mod shelf;
 mod source;
@@ -17,6 +19,7 @@ use crossbeam_channel::Receiver;
 
 use local::Local;
 pub(crate) use meter::Meter;
+use remote::Remote;
 pub use reservation::{Grant, Reservation};
 use source::{Hub, Source};
 
@@ -24,6 +27,7 @@ use crate::clock::{Clock, ManualClock, NEVER, nanos};
 use crate::error::{AcquireError, ConfigError};
 use crate::ledger::Change;
 use crate::limit::Limit;
+use crate::store::Shared;
 use crate::wait::{Ask, RefillThread, Request, Stats, Token};
 
 /// One rate limit, shared by any number of threads.
@@ -95,6 +99,19 @@ impl Limiter {
     /// As for [`new`](Self::new).
     pub fn with_clock(limit: Limit, clock: &ManualClock) -> Result<Self, ConfigError> {
         Self::on(limit, Clock::Manual(clock.clone()))
+    }
+
+    /// Starts a limiter that draws on a ledger in a store, shared with other processes.
+    ///
+    /// The store is not contacted until a token is wanted. From then on, any call may also fail
+    /// with [`Store`](AcquireError::Store). See [sharing a limit](crate::guide::sharing).
+    ///
+    /// # Errors
+    ///
+    /// As for [`new`](Self::new), and if the name is empty or too long.
+    pub fn shared(limit: Limit, shared: Shared) -> Result<Self, ConfigError> {
+        let hub = Arc::new(Hub::new(shared.clock.clone()));
+        Self::start(Arc::new(Remote::new(limit, shared, hub.clone())?), hub)
     }
 
     pub(crate) fn on(limit: Limit, clock: Clock) -> Result<Self, ConfigError> {

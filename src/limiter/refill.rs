@@ -7,7 +7,6 @@ use super::demand::Demand;
 use super::shelf::{Shelf, Sign};
 use super::source::Hub;
 use crate::clock::{NEVER, Nanos};
-use crate::error::AcquireError;
 use crate::ledger::{Change, Ledger};
 use crate::wait::{Ask, MIN_TICK, Queue, Stats};
 
@@ -136,7 +135,7 @@ impl Books {
                 self.note_grant(cost);
                 self.queue.pop()?.answer(Ok(self.ledger.now()));
                 last = Some(cost);
-            } else if !self.queue.expire(self.ledger.now(), &AcquireError::TimedOut) {
+            } else if !self.queue.expire(self.ledger.now()) {
                 break;
             }
         }

@@ -138,11 +138,11 @@ impl Queue {
     }
 
     /// Fails the claims whose deadline has come, and says whether there can have been any.
-    pub(crate) fn expire(&mut self, now: Nanos, error: &AcquireError) -> bool {
+    pub(crate) fn expire(&mut self, now: Nanos) -> bool {
         if self.first_deadline() > now {
             return false;
         }
-        self.reject(|claim| if claim.ask.deadline <= now { Err(error.clone()) } else { Ok(()) });
+        self.reject(|claim| claim.ask.check_deadline(now));
         self.first_deadline = self.iter().map(|claim| claim.ask.deadline).min();
         true
     }
@@ -164,6 +164,15 @@ impl Queue {
         ahead
     }
 
+    /// Records a forecast that was made elsewhere, and fails the claim if it will not wait so long.
+    pub(crate) fn expect(&mut self, id: u64, now: Nanos, due: Nanos) {
+        let Some(position) = self.position(id) else { return };
+        self.claims[position].due = due;
+        if let Err(error) = self.claims[position].ask.check_due(now, due) {
+            self.remove(id).into_iter().for_each(|claim| claim.answer(Err(error.clone())));
+        }
+    }
+
     /// When a newcomer that costs `cost` would be paid.
     pub(crate) fn due(&mut self, ledger: &Ledger, cost: u64) -> Nanos {
         if self.is_empty() { ledger.due(cost) } else { self.forecast(ledger).due(cost) }
@@ -178,11 +187,19 @@ impl Ask {
         due: impl FnOnce() -> Nanos,
     ) -> Result<(), AcquireError> {
         if self.fail_fast {
-            let due = due();
-            if due > self.deadline {
-                return Err(AcquireError::TooLate { needed: between(now, due) });
-            }
+            self.check_due(now, due())?;
         }
+        self.check_deadline(now)
+    }
+
+    fn check_due(&self, now: Nanos, due: Nanos) -> Result<(), AcquireError> {
+        if self.fail_fast && due > self.deadline {
+            return Err(AcquireError::TooLate { needed: between(now, due) });
+        }
+        Ok(())
+    }
+
+    fn check_deadline(&self, now: Nanos) -> Result<(), AcquireError> {
         if self.deadline <= now { Err(AcquireError::TimedOut) } else { Ok(()) }
     }
 }

@@ -71,6 +71,36 @@ impl Nginx {
     }
 }
 
+/// A Redis server that keeps nothing on disk.
+pub struct Redis {
+    pub url: String,
+    pub port: u16,
+    _process: Process,
+}
+
+impl Redis {
+    pub fn start() -> Self {
+        Self::start_on(free_port(), &[])
+    }
+
+    /// `options` are the server's own, and override the defaults.
+    pub fn start_on(port: u16, options: &[&str]) -> Self {
+        let mut redis = Command::new("redis-server");
+        redis
+            .args(["--bind", "127.0.0.1", "--save", "", "--port", &port.to_string()])
+            .args(options);
+        let _process = Process::listening(&mut redis, port);
+        Self { url: format!("redis://127.0.0.1:{port}"), port, _process }
+    }
+
+    /// Runs one command, and returns what it printed.
+    pub fn command(&self, words: &[&str]) -> String {
+        let mut client = Command::new("redis-cli");
+        client.args(["-h", "127.0.0.1", "-p", &self.port.to_string()]).args(words);
+        String::from_utf8(client.output().unwrap().stdout).unwrap().trim().to_owned()
+    }
+}
+
 /// Starts a server that allows `per_second` requests in any second, and returns its URL. It counts
 /// each request after a random delay of up to `jitter`, as a network would make it.
 pub fn sliding_window_server(per_second: usize, jitter: Duration) -> String {

@@ -1,0 +1,138 @@
+//! One limit for many processes and machines. See [sharing a limit](crate::guide::sharing).
+
+mod account;
+mod file;
+mod private;
+#[cfg(feature = "redis")]
+mod redis;
+mod value;
+
+use std::fmt;
+use std::io;
+use std::time::{Duration, SystemTime};
+
+#[cfg(feature = "redis")]
+pub use self::redis::RedisStore;
+pub(crate) use account::{Account, LEASE, Order, Receipt};
+pub use file::FileStore;
+
+use crate::clock::{Clock, ManualClock};
+use crate::error::{ConfigError, StoreError};
+use crate::limit::Limit;
+
+/// Every byte of a name may need three in a file's name, which holds 255.
+const MAX_NAME: usize = 80;
+
+/// A place that replaces a small value atomically and tells the time. It does no arithmetic.
+///
+/// `Display` names the store in errors, so it must hold no secret. Each call must give up within
+/// a few seconds. An error of kind `InvalidData`, `InvalidInput` or `PermissionDenied` is lasting
+/// and shuts the limiter down; any other is an outage, and the call is made again later.
+pub trait Store: fmt::Display + Send + 'static {
+    /// The value kept under `name`, and the time just after it was read.
+    ///
+    /// # Errors
+    ///
+    /// If the store cannot be reached. A missing value is no error.
+    fn read(&mut self, name: &str) -> io::Result<Reading>;
+
+    /// Replaces the value with `new` if it is still `old`, and returns `None`. Otherwise changes
+    /// nothing and returns what is there. After `keep_for`, the new value may be deleted.
+    ///
+    /// # Errors
+    ///
+    /// If the store cannot be reached, whether or not the value was replaced. Do not resend: a
+    /// second attempt would look like another process's change.
+    fn replace(
+        &mut self,
+        name: &str,
+        old: Option<&[u8]>,
+        new: &[u8],
+        keep_for: Duration,
+    ) -> io::Result<Option<Reading>>;
+}
+
+/// What a [`Store`] holds under a name, and its time.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Reading {
+    /// The value, if there is one.
+    pub value: Option<Vec<u8>>,
+    /// The store's wall clock.
+    pub now: SystemTime,
+}
+
+/// A name in a store, for [`Limiter::shared`](crate::Limiter::shared).
+#[must_use]
+pub struct Shared {
+    store: Box<dyn Store>,
+    name: String,
+    pub(crate) max_outage: Duration,
+    pub(crate) clock: Clock,
+}
+
+/// What is left of a shared limit.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Status {
+    /// The limit that the name is in use with.
+    pub limit: Limit,
+    /// The tokens that a newcomer could take now.
+    pub available: u64,
+    /// How long a newcomer would wait for one token.
+    pub wait_time: Duration,
+    /// Callers who have booked a turn, in all processes.
+    pub waiting: usize,
+    /// What is left of the pause in force, if there is one.
+    pub paused_for: Option<Duration>,
+}
+
+impl Shared {
+    /// The limit called `name` in `store`. A name is any text of 1 to 80 bytes.
+    pub fn new(store: impl Store, name: impl Into<String>) -> Self {
+        let max_outage = Duration::from_secs(60);
+        Self { store: Box::new(store), name: name.into(), max_outage, clock: Clock::system() }
+    }
+
+    /// How long the store may be out of reach before the limiter shuts down. The default is 60 s.
+    pub fn max_outage(self, max_outage: Duration) -> Self {
+        Self { max_outage, ..self }
+    }
+
+    /// Times the limiter's waits on a manual clock. The store should tell that clock's time too.
+    pub fn clock(self, clock: &ManualClock) -> Self {
+        Self { clock: Clock::Manual(clock.clone()), ..self }
+    }
+
+    /// Reads what is left, and changes nothing. `None` means that nothing is stored, so the limit
+    /// is full.
+    ///
+    /// # Errors
+    ///
+    /// If the name is invalid, the store is out of reach, or its value cannot be used.
+    pub fn status(self) -> Result<Option<Status>, StoreError> {
+        Account::new(self).map_err(|error| StoreError::new(error.to_string(), true))?.status()
+    }
+
+    fn check_name(&self) -> Result<(), ConfigError> {
+        if (1..=MAX_NAME).contains(&self.name.len()) {
+            return Ok(());
+        }
+        Err(ConfigError::new(format!(
+            "the name {:?} has {} bytes and must have from 1 to {MAX_NAME}",
+            self.name.chars().take(100).collect::<String>(),
+            self.name.len()
+        )))
+    }
+}
+
+impl fmt::Display for Shared {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?} in {}", self.name, self.store)
+    }
+}
+
+impl fmt::Debug for Shared {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Shared({self})")
+    }
+}
