@@ -2,6 +2,7 @@
 
 mod clock;
 mod error;
+mod keyed;
 mod ledger;
 mod limit;
 mod limiter;
@@ -16,6 +17,7 @@ pub use clock::ManualClock;
 /// The channel crate whose types appear in this one, for its `select!` macro.
 pub use crossbeam_channel;
 pub use error::{AcquireError, ConfigError, StoreError};
+pub use keyed::{KeyedBuilder, KeyedLimiter};
 pub use limit::Limit;
 pub use limiter::{Grant, Limiter, Reservation};
 pub use runner::{

@@ -269,9 +269,8 @@ impl Ledger {
     }
 
     /// The reverse of [`Ledger::as_bucket`].
-    pub(crate) fn with_bucket_state(mut self, full_at: Units) -> Self {
+    pub(crate) fn set_bucket_state(&mut self, full_at: Units) {
         self.rules[0].full_at = full_at;
-        self
     }
 }
 

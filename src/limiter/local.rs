@@ -76,6 +76,17 @@ impl Refill for Local {
         &self.hub.signals
     }
 
+    /// Signals first, then empties the token channel and disconnects it.
+    fn close(&self) {
+        let (books, hub) = (&mut self.state.lock().books, &*self.hub);
+        hub.signals.stop();
+        hub.counter.set_sign(Sign::Ask);
+        books.count(hub);
+        books.clear_shelf(hub);
+        books.shelf.close_channel();
+        books.queue.reject(|_| Err(AcquireError::ShutDown));
+    }
+
     fn look(&self) -> Plan {
         let (state, hub) = (&mut *self.state.lock(), &*self.hub);
         let books = &mut state.books;
@@ -202,15 +213,5 @@ impl Source for Local {
             paused_for: ledger.paused_until().map(|until| between(ledger.now(), until)),
             wakeups: self.hub.signals.wakeups(),
         }
-    }
-
-    fn close(&self) {
-        let (books, hub) = (&mut self.state.lock().books, &*self.hub);
-        hub.signals.stop();
-        hub.counter.set_sign(Sign::Ask);
-        books.count(hub);
-        books.clear_shelf(hub);
-        books.shelf.close_channel();
-        books.queue.reject(|_| Err(AcquireError::ShutDown));
     }
 }

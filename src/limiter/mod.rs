@@ -62,24 +62,10 @@ pub struct Limiter {
     owner: Arc<Owner>,
 }
 
-/// Held by handles alone, so that its drop is the drop of the last one.
 struct Owner {
     source: Arc<dyn Source>,
     tokens: OnceLock<Receiver<Token>>,
     thread: RefillThread,
-}
-
-impl Owner {
-    fn shutdown(&self) {
-        self.source.close();
-        self.thread.join();
-    }
-}
-
-impl Drop for Owner {
-    fn drop(&mut self) {
-        self.shutdown();
-    }
 }
 
 impl Limiter {
@@ -146,7 +132,7 @@ impl Limiter {
 
     /// Stops the limiter for good. Every waiter returns, and no later call is granted.
     pub fn shutdown(&self) {
-        self.owner.shutdown();
+        self.owner.thread.stop();
     }
 
     /// Takes a token if one is there and nobody is waiting.

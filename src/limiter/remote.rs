@@ -123,6 +123,12 @@ impl Refill for Remote {
         &self.hub.signals
     }
 
+    fn close(&self) {
+        let mut holdings = self.holdings.lock();
+        self.hub.signals.stop();
+        holdings.close(self.clock().now());
+    }
+
     fn look(&self) -> Plan {
         let mut account = self.account.lock();
         let mut visited = false;
@@ -277,12 +283,6 @@ impl Source for Remote {
             paused_for: Some(paused_for).filter(|left| !left.is_zero()),
             wakeups: self.hub.signals.wakeups(),
         }
-    }
-
-    fn close(&self) {
-        let mut holdings = self.holdings.lock();
-        self.hub.signals.stop();
-        holdings.close(self.clock().now());
     }
 
     fn explain(&self, error: AcquireError) -> AcquireError {

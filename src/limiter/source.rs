@@ -61,9 +61,6 @@ pub(super) trait Source: Refill {
 
     fn stats(&self) -> Stats;
 
-    /// Signals shutdown, then empties and disconnects the token channel.
-    fn close(&self);
-
     /// The error for a wait that ended with `error`, in case the source knows the cause.
     fn explain(&self, error: AcquireError) -> AcquireError {
         error

@@ -60,6 +60,10 @@ impl RedisStore {
         })?;
         if matches!(client.get_connection_info().addr(), ConnectionAddr::TcpTls { .. }) {
             // This fails only if the program has chosen a provider already.
+            #[allow(
+                deprecated,
+                reason = "ring lacks post-quantum key exchange, but builds quickly"
+            )]
             let _ = rustls::crypto::ring::default_provider().install_default();
         }
         Ok(Self { client, connection: None, timeout: Duration::from_secs(1) })

@@ -32,6 +32,11 @@ pub(crate) trait Refill: Send + Sync {
 
     fn look(&self) -> Plan;
 
+    /// Signals shutdown, and gives up whatever is stored.
+    fn close(&self) {
+        self.signals().stop();
+    }
+
     /// The thread's last act.
     fn finish(&self) {}
 }
@@ -108,16 +113,17 @@ impl Subscriber for Driven {
     }
 }
 
-/// A running refill thread. It starts asleep, and ends when its signals are stopped.
+/// A running refill thread, which starts asleep. Only handles hold one, so that dropping the last
+/// handle shuts the limiter down.
 pub(crate) struct RefillThread {
     handle: Mutex<Option<JoinHandle<()>>>,
-    _subscription: Arc<dyn Subscriber>,
+    driven: Arc<Driven>,
 }
 
 impl RefillThread {
     pub(crate) fn start(refill: Arc<dyn Refill>) -> Result<Self, ConfigError> {
-        let subscription: Arc<dyn Subscriber> = Arc::new(Driven(refill.clone()));
-        refill.signals().clock.subscribe(Arc::downgrade(&subscription));
+        let driven = Arc::new(Driven(refill.clone()));
+        refill.signals().clock.subscribe(Arc::<Driven>::downgrade(&driven));
         let run = move || {
             let signals = refill.signals();
             signals.sleep(Plan { tick_at: NEVER, watch: None });
@@ -131,14 +137,21 @@ impl RefillThread {
             thread::Builder::new().name("tickgate".into()).spawn(run).map_err(|error| {
                 ConfigError::new(format!("cannot start the limiter's refill thread: {error}"))
             })?;
-        Ok(Self { handle: Mutex::new(Some(handle)), _subscription: subscription })
+        Ok(Self { handle: Mutex::new(Some(handle)), driven })
     }
 
-    pub(crate) fn join(&self) {
+    pub(crate) fn stop(&self) {
+        self.driven.0.close();
         // The lock is held throughout, so that a second caller also returns only after the end.
         let mut handle = self.handle.lock();
         if let Some(handle) = handle.take() {
             let _ = handle.join();
         }
+    }
+}
+
+impl Drop for RefillThread {
+    fn drop(&mut self) {
+        self.stop();
     }
 }

@@ -9,6 +9,7 @@ mod scenarios;
 mod adapters;
 mod arithmetic;
 mod channel;
+mod keyed;
 mod limits;
 mod model;
 mod system_clock;

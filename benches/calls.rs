@@ -1,0 +1,172 @@
+//! The cost of one call, with Criterion. Each group's name says whether it times grants or
+//! refusals, and every call's verdict is checked.
+
+mod support;
+
+use std::hint::black_box;
+use std::sync::Barrier;
+use std::sync::atomic::{AtomicI64, Ordering};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use criterion::measurement::WallTime;
+use criterion::{BenchmarkGroup, Criterion, criterion_group, criterion_main};
+use governor::RateLimiter;
+use tickgate::{KeyedLimiter, Limit};
+
+use support::{Naive, governor, nonzero, ours, quota, ratelimit};
+
+type Group<'a> = BenchmarkGroup<'a, WallTime>;
+
+const BILLION: u64 = 1_000_000_000;
+
+/// The time a call takes each of `threads` threads. `call` gets a number that counts up, and
+/// returns whether the verdict was the one that is being timed.
+fn calls(group: &mut Group, name: &str, threads: u64, call: impl Fn(u64) -> bool + Sync) {
+    let mut first = 0;
+    group.bench_function(name, |bencher| {
+        bencher.iter_custom(|count| {
+            first += count;
+            let (start, call) = (&Barrier::new(threads as usize), &call);
+            let time = move |thread: u64| {
+                start.wait();
+                let (began, offset) = (Instant::now(), first + thread * 500_500);
+                assert!((offset..offset + count).all(|n| call(black_box(n))), "wrong verdict");
+                began.elapsed()
+            };
+            thread::scope(|scope| {
+                let others: Vec<_> = (1..threads).map(|n| scope.spawn(move || time(n))).collect();
+                let own = time(0);
+                others.into_iter().map(|other| other.join().unwrap()).fold(own, Duration::max)
+            })
+        });
+    });
+}
+
+fn grants(criterion: &mut Criterion) {
+    for threads in [1, 2] {
+        let group = &mut criterion.benchmark_group(format!("grant, large burst, {threads} thread"));
+        let (limiter, peer) = (ours(BILLION, BILLION), governor(BILLION, BILLION));
+        calls(group, "tickgate try_acquire", threads, |_| limiter.try_acquire().is_ok());
+        calls(group, "tickgate acquire", threads, |_| limiter.acquire().is_ok());
+        calls(group, "governor", threads, |_| peer.check().is_ok());
+        let peer = ratelimit(BILLION, BILLION);
+        calls(group, "ratelimit", threads, |_| peer.try_wait().is_ok());
+        let bare = AtomicI64::new(i64::MAX);
+        calls(group, "bare decrement", threads, |_| bare.fetch_sub(1, Ordering::Acquire) > 0);
+    }
+}
+
+fn weighted_grants(criterion: &mut Criterion) {
+    for cost in [10, 1_000_000] {
+        let group = &mut criterion.benchmark_group(format!("grant of {cost}, large burst"));
+        let limiter = ours(BILLION * BILLION / 100, BILLION * BILLION / 100);
+        calls(group, "tickgate", 1, |_| limiter.try_acquire_n(black_box(cost)).is_ok());
+        // governor's burst is a u32 and its rate at most 10^9, so it is made anew as it runs out.
+        group.bench_function("governor", |bencher| {
+            bencher.iter_custom(|count| {
+                let batch = |first: u64| {
+                    let (peer, began) = (governor(BILLION, 4 * BILLION), Instant::now());
+                    let take = |_| matches!(peer.check_n(black_box(nonzero(cost))), Ok(Ok(())));
+                    assert!((first..count.min(first + 4000)).all(take));
+                    began.elapsed()
+                };
+                (0..count).step_by(4000).map(batch).sum()
+            });
+        });
+    }
+}
+
+fn refusals(criterion: &mut Criterion) {
+    let group = &mut criterion.benchmark_group("refusal");
+    let (hour, limiter) =
+        (Duration::from_secs(3600), tickgate::Limiter::new(Limit::per_hour(1)).unwrap());
+    limiter.try_acquire().unwrap();
+    calls(group, "tickgate", 1, |_| limiter.try_acquire().is_err());
+    let peer = RateLimiter::direct(governor::Quota::per_hour(nonzero(1)));
+    peer.check().unwrap();
+    calls(group, "governor", 1, |_| peer.check().is_err());
+    let peer = ratelimit::Ratelimiter::builder(1).period(hour).build().unwrap();
+    calls(group, "ratelimit", 1, |_| peer.try_wait().is_err());
+    let peer = Naive::new(hour, 1);
+    peer.tokens.recv().unwrap();
+    calls(group, "one try_send a tick", 1, |_| peer.tokens.try_recv().is_err());
+}
+
+/// The time to drain a full, idle limiter of `burst` tokens.
+fn drain<L>(
+    group: &mut Group,
+    name: &str,
+    burst: u64,
+    make: impl Fn() -> L,
+    take: impl Fn(&L) -> bool,
+) {
+    group.bench_function(name, |bencher| {
+        bencher.iter_custom(|count| {
+            let once = |_| {
+                // Long enough for a new thread to fall asleep, and spent awake to keep caches warm.
+                let (limiter, made) = (make(), Instant::now());
+                while made.elapsed() < Duration::from_micros(300) {}
+                let began = Instant::now();
+                assert!((0..burst).all(|_| take(&limiter)));
+                began.elapsed()
+            };
+            (0..count).map(once).sum()
+        });
+    });
+}
+
+fn drains(criterion: &mut Criterion) {
+    for burst in [10, 100, 1000, 100_000] {
+        let group = &mut criterion.benchmark_group(format!("grants, draining a burst of {burst}"));
+        drain(group, "tickgate", burst, || ours(5, burst), |limiter| limiter.try_acquire().is_ok());
+        drain(group, "governor", burst, || governor(5, burst), |peer| peer.check().is_ok());
+        drain(group, "ratelimit", burst, || ratelimit(5, burst), |peer| peer.try_wait().is_ok());
+        let naive = || Naive::new(Duration::from_millis(200), burst);
+        drain(group, "one try_send a tick", burst, naive, |peer| peer.tokens.try_recv().is_ok());
+    }
+}
+
+/// Known keys in turn. A fast limit lets a grant skip the clock; a slow one does not.
+fn keyed_grants(criterion: &mut Criterion) {
+    let hosts: Vec<String> = (0..1000).map(|n| format!("host-{n}.example.com")).collect();
+    let host = |n: u64| &hosts[(n % 1000) as usize];
+    let id = |n: u64| (n % 1_000_000).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    for (kind, rate, threads) in
+        [("fast", 1_000_000, 1), ("fast", 1_000_000, 2), ("slow", 5, 1), ("slow", 5, 2)]
+    {
+        let limit = || Limit::per_second(rate).burst(BILLION);
+        let mut group =
+            criterion.benchmark_group(format!("grant, 1,000 strings, {kind}, {threads} thread"));
+        let (keys, peer) = (
+            KeyedLimiter::<String>::new(limit()).unwrap(),
+            RateLimiter::keyed(quota(rate, BILLION)),
+        );
+        calls(&mut group, "tickgate", threads, |n| keys.try_acquire(host(n).as_str()).is_ok());
+        calls(&mut group, "governor", threads, |n| peer.check_key(host(n)).is_ok());
+        group.finish();
+
+        let mut group =
+            criterion.benchmark_group(format!("grant, 10^6 integers, {kind}, {threads} thread"));
+        let (keys, peer) =
+            (KeyedLimiter::<u64>::new(limit()).unwrap(), RateLimiter::keyed(quota(rate, BILLION)));
+        assert!(
+            (0..1_000_000)
+                .all(|n| peer.check_key(&id(n)).is_ok() && keys.try_acquire(&id(n)).is_ok())
+        );
+        calls(&mut group, "tickgate", threads, |n| keys.try_acquire(&id(n)).is_ok());
+        drop(keys);
+        calls(&mut group, "governor", threads, |n| peer.check_key(&id(n)).is_ok());
+    }
+}
+
+criterion_group! {
+    name = benches;
+    config = Criterion::default()
+        .sample_size(20)
+        .nresamples(2000)
+        .warm_up_time(Duration::from_millis(300))
+        .measurement_time(Duration::from_secs(1));
+    targets = grants, weighted_grants, refusals, drains, keyed_grants
+}
+criterion_main!(benches);

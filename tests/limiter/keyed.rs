@@ -1,0 +1,274 @@
+//! `KeyedLimiter`.
+
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use crossbeam_channel::bounded;
+use proptest::prelude::*;
+use tickgate::{AcquireError, KeyedBuilder, KeyedLimiter, Limiter, ManualClock, Request};
+
+use crate::common::{assert_envelope, eventually, limit, ms, secs, seeded, slack};
+
+type Hosts = KeyedLimiter<String>;
+type Waiter = JoinHandle<Result<(), AcquireError>>;
+
+fn hosts_with(
+    text: &str,
+    set_up: fn(KeyedBuilder<String>) -> KeyedBuilder<String>,
+) -> (Hosts, ManualClock) {
+    let clock = ManualClock::new();
+    (set_up(Hosts::builder(limit(text)).clock(&clock)).build().unwrap(), clock)
+}
+
+fn hosts(text: &str) -> (Hosts, ManualClock) {
+    hosts_with(text, |builder| builder)
+}
+
+fn waiter(
+    hosts: &Hosts,
+    call: impl FnOnce(Hosts) -> Result<(), AcquireError> + Send + 'static,
+) -> Waiter {
+    let (clone, ahead) = (hosts.clone(), hosts.stats().waiting);
+    let thread = thread::spawn(move || call(clone));
+    eventually(|| hosts.stats().waiting > ahead);
+    thread
+}
+
+/// Checks that `waiter`, and no other, is answered after exactly `span`.
+#[track_caller]
+fn answered_after(
+    span: Duration,
+    hosts: &Hosts,
+    clock: &ManualClock,
+    waiter: Waiter,
+) -> Result<(), AcquireError> {
+    let before = hosts.stats().waiting;
+    clock.advance(span - Duration::from_nanos(1));
+    assert_eq!(hosts.stats().waiting, before);
+    clock.advance(Duration::from_nanos(1));
+    assert_eq!(hosts.stats().waiting, before - 1);
+    waiter.join().unwrap()
+}
+
+#[test]
+fn a_waiter_on_one_key_never_holds_up_another_and_one_keys_waiters_pass_in_order() {
+    let (hosts, clock) = hosts("1/10s burst 2");
+    hosts.acquire_n("a", 2).unwrap();
+    let heavy = waiter(&hosts, |hosts| hosts.acquire_n("a", 2));
+    let light = waiter(&hosts, |hosts| hosts.acquire("a"));
+    assert_eq!(hosts.acquire("b"), Ok(()));
+    assert_eq!(hosts.wait_time("a", 1), Ok(secs(40)));
+    clock.advance(secs(10));
+    assert_eq!((hosts.try_acquire("a"), hosts.available("a")), (Err(AcquireError::Later), 0));
+    assert_eq!(answered_after(secs(10), &hosts, &clock, heavy), Ok(()));
+    assert_eq!(answered_after(secs(10), &hosts, &clock, light), Ok(()));
+    assert_eq!(hosts.stats().granted, 6);
+}
+
+#[test]
+fn timeouts_and_cancellations_spend_nothing() {
+    let (hosts, clock) = hosts("1/10s");
+    hosts.acquire("a").unwrap();
+    let fail_fast = Request::new().timeout(secs(1)).fail_fast();
+    assert_eq!(hosts.acquire_with("a", fail_fast), Err(AcquireError::TooLate { needed: secs(10) }));
+    assert_eq!(hosts.acquire_n("a", 2), Err(AcquireError::Never { cost: 2, burst: 1 }));
+    let ((cancel, cancelled), deadline) = (bounded::<()>(0), clock.now() + secs(3));
+    let cancellable = waiter(&hosts, move |hosts| hosts.acquire_or("a", &cancelled));
+    let by_deadline = waiter(&hosts, move |hosts| hosts.acquire_deadline("a", deadline));
+    let by_timeout = waiter(&hosts, |hosts| hosts.acquire_timeout("a", secs(1)));
+    let patient = waiter(&hosts, |hosts| hosts.acquire("a"));
+    assert_eq!(answered_after(secs(1), &hosts, &clock, by_timeout), Err(AcquireError::TimedOut));
+    assert_eq!(answered_after(secs(2), &hosts, &clock, by_deadline), Err(AcquireError::TimedOut));
+    drop(cancel);
+    assert_eq!(cancellable.join().unwrap(), Err(AcquireError::Cancelled));
+    assert_eq!(answered_after(secs(7), &hosts, &clock, patient), Ok(()));
+}
+
+#[test]
+fn a_cancellation_that_crosses_with_the_payment_costs_neither_limit() {
+    for _ in 0..100 {
+        let (hosts, clock) = hosts_with("1/s", |builder| builder.overall(limit("1/s")));
+        hosts.acquire("a").unwrap();
+        let (cancel, cancelled) = bounded::<()>(0);
+        let waiter = waiter(&hosts, move |hosts| hosts.acquire_or("a", &cancelled));
+        drop(cancel);
+        clock.advance(secs(1));
+        let granted = u64::from(waiter.join().unwrap().is_ok());
+        assert_eq!((granted + hosts.available("a"), hosts.stats().granted), (1, 1 + granted));
+    }
+}
+
+#[test]
+fn a_refusal_by_the_key_or_by_the_overall_limit_costs_nothing_in_the_other() {
+    let (hosts, clock) = hosts_with("1/h", |builder| builder.overall(limit("1/s burst 2")));
+    assert_eq!(hosts.try_acquire("a"), Ok(()));
+    assert_eq!(hosts.try_acquire("a"), Err(AcquireError::Later));
+    assert_eq!(hosts.try_acquire("b"), Ok(()));
+    assert_eq!(hosts.try_acquire("c"), Err(AcquireError::Later));
+    assert_eq!((hosts.wait_time("c", 1), hosts.len()), (Ok(secs(1)), 2));
+    clock.advance(secs(1));
+    assert_eq!(hosts.try_acquire("c"), Ok(()));
+}
+
+#[test]
+fn keys_wait_for_the_overall_limit_in_order_and_a_blocked_key_holds_up_none() {
+    let (hosts, clock) = hosts_with("1/h burst 5", |builder| builder.overall(limit("1/s burst 2")));
+    assert_eq!(hosts.acquire_n("a", 3), Err(AcquireError::Never { cost: 3, burst: 2 }));
+    hosts.acquire_n("a", 2).unwrap();
+    hosts.pause_for("paused", secs(100));
+    let paused = waiter(&hosts, |hosts| hosts.acquire("paused"));
+    let heavy = waiter(&hosts, |hosts| hosts.acquire_n("b", 2));
+    let light = waiter(&hosts, |hosts| hosts.acquire("c"));
+    clock.advance(secs(1));
+    assert_eq!((hosts.try_acquire("d"), hosts.available("d")), (Err(AcquireError::Later), 0));
+    assert_eq!(answered_after(secs(1), &hosts, &clock, heavy), Ok(()));
+    assert_eq!(answered_after(secs(1), &hosts, &clock, light), Ok(()));
+    hosts.resume("paused");
+    assert_eq!(answered_after(secs(1), &hosts, &clock, paused), Ok(()));
+}
+
+#[test]
+fn waiters_follow_their_keys_new_limit() {
+    let (hosts, clock) = hosts("1/h burst 5");
+    hosts.acquire_n("a", 5).unwrap();
+    let heavy = waiter(&hosts, |hosts| hosts.acquire_n("a", 5));
+    let light = waiter(&hosts, |hosts| hosts.acquire("a"));
+    hosts.set_limit("a", limit("1/s")).unwrap();
+    assert_eq!(heavy.join().unwrap(), Err(AcquireError::Never { cost: 5, burst: 1 }));
+    assert_eq!(answered_after(secs(1), &hosts, &clock, light), Ok(()));
+    hosts.clear_limit("a");
+    assert_eq!(hosts.wait_time("a", 1), Ok(secs(3600)));
+    clock.advance(secs(5 * 3600 + 1));
+    assert!(hosts.is_empty());
+}
+
+#[test]
+fn a_million_one_off_keys_are_evicted_unasked() {
+    let clock = ManualClock::new();
+    let keys = KeyedLimiter::<u64>::with_clock(limit("1/s"), &clock).unwrap();
+    (1..=1_000_000).for_each(|key| keys.try_acquire(&key).unwrap());
+    assert_eq!(keys.len(), 1_000_000);
+    for _ in 0..2 {
+        keys.try_acquire(&0).unwrap();
+        clock.advance(secs(1));
+    }
+    assert_eq!(keys.len(), 1);
+}
+
+#[test]
+fn eviction_keeps_overrides_pauses_and_waiters() {
+    for default in ["1/s", "1/s strict"] {
+        let (hosts, clock) =
+            hosts_with(default, |builder| builder.key_limit("vip".into(), limit("9/s burst 9")));
+        hosts.acquire("idle").unwrap();
+        hosts.pause_for("paused", secs(200));
+        hosts.pause_for("waited for", secs(100));
+        let waiter = waiter(&hosts, |hosts| hosts.acquire("waited for"));
+        clock.advance(secs(99));
+        assert_eq!((hosts.len(), hosts.available("vip")), (3, 9));
+        assert_eq!(hosts.wait_time("paused", 1), Ok(secs(101)));
+        assert_eq!(answered_after(secs(1), &hosts, &clock, waiter), Ok(()));
+        clock.advance(secs(200));
+        assert_eq!(hosts.len(), 1);
+    }
+}
+
+#[test]
+fn past_the_cap_a_new_key_is_refused_and_no_key_is_reset() {
+    let (hosts, clock) = hosts_with("1/10s", |builder| builder.max_keys(2));
+    assert_eq!((hosts.try_acquire("a"), hosts.try_acquire("b")), (Ok(()), Ok(())));
+    let full = Err(AcquireError::TooManyKeys { max: 2 });
+    assert_eq!((hosts.try_acquire("c"), hosts.acquire("c")), (full.clone(), full));
+    assert_eq!((hosts.try_acquire("a"), hosts.len()), (Err(AcquireError::Later), 2));
+    clock.advance(secs(11));
+    assert_eq!(hosts.try_acquire("c"), Ok(()));
+    assert!(Hosts::builder(limit("1/s")).max_keys(0).build().is_err());
+}
+
+#[test]
+fn shutdown_releases_waiters_and_grants_nothing_more() {
+    let (hosts, _clock) = hosts("1/s burst 2");
+    hosts.acquire("a").unwrap();
+    let waiter = waiter(&hosts, |hosts| hosts.acquire_n("a", 2));
+    hosts.shutdown();
+    assert_eq!(waiter.join().unwrap(), Err(AcquireError::ShutDown));
+    assert_eq!((hosts.try_acquire("a"), hosts.available("b")), (Err(AcquireError::ShutDown), 0));
+    assert_eq!(hosts.wait_time("b", 1), Err(AcquireError::ShutDown));
+    assert!(hosts.shutdown_signal().recv().is_err());
+}
+
+#[test]
+fn on_the_system_clock_waiters_are_paid_keys_go_and_the_thread_then_sleeps() {
+    let (hosts, before) = (Hosts::new(limit("every 10ms")).unwrap(), Instant::now());
+    (0..11).for_each(|_| hosts.acquire("a").unwrap());
+    assert!(before.elapsed() >= ms(100) - slack());
+    eventually(|| hosts.is_empty());
+    eventually(|| {
+        let before = hosts.stats().wakeups;
+        thread::sleep(ms(900));
+        hosts.stats().wakeups == before
+    });
+}
+
+#[test]
+fn grants_that_skip_the_clock_stay_within_the_envelope() {
+    let (keys, mut grants) = (KeyedLimiter::new(limit("10000/s burst 50")).unwrap(), Vec::new());
+    for _ in 0..10 {
+        keys.acquire(&1_u8).unwrap();
+        thread::sleep(ms(20));
+        for _ in 0..300 {
+            let before = Instant::now();
+            grants.extend(keys.try_acquire(&1).ok().map(|()| (before, Instant::now(), 1)));
+        }
+    }
+    assert!(grants.len() >= 500);
+    assert_envelope(&mut grants, 50, 10_000.0, slack());
+}
+
+/// The last two do not fit in eight bytes for long.
+const LIMITS: [&str; 7] = [
+    "3/s",
+    "7/13s burst 4",
+    "4/2s strict",
+    "5/s burst 3 and 9/5s",
+    "unlimited",
+    "999999999989/1000003s burst 3000000",
+    "3/36499days burst 3",
+];
+
+proptest! {
+    #![proptest_config(seeded(150))]
+
+    #[test]
+    fn each_key_behaves_as_a_limiter_of_its_own(
+        default in prop::sample::select(&LIMITS),
+        trace in prop::collection::vec((0..12_u8, 0..3_usize, 0..2500_u64), 1..80),
+    ) {
+        let clock = ManualClock::new();
+        let keys = KeyedLimiter::<usize>::with_clock(limit(default), &clock).unwrap();
+        let singles = [(); 3].map(|()| Limiter::with_clock(limit(default), &clock).unwrap());
+        for (call, key, amount) in trace {
+            let single = &singles[key];
+            match call {
+                0..3 => clock.advance(ms(amount)),
+                3..8 => {
+                    let cost = if default.contains("3000000") { amount * 1000 } else { amount % 3 + 1 };
+                    prop_assert_eq!(keys.try_acquire_n(&key, cost), single.try_acquire_n(cost));
+                }
+                8 => (keys.pause_for(&key, ms(amount)), single.pause_for(ms(amount))).0,
+                9 => (keys.resume(&key), single.resume()).0,
+                10 => {
+                    let new = limit(LIMITS[amount as usize % LIMITS.len()]);
+                    prop_assert_eq!(keys.set_limit(&key, new.clone()), single.set_limit(new));
+                }
+                _ => (keys.clear_limit(&key), single.set_limit(limit(default)).unwrap()).0,
+            }
+            for (key, single) in singles.iter().enumerate() {
+                prop_assert_eq!(keys.available(&key), single.available());
+                prop_assert_eq!(keys.wait_time(&key, 1), single.wait_time(1));
+            }
+        }
+        let granted: u64 = singles.iter().map(|single| single.stats().granted).sum();
+        prop_assert_eq!(keys.stats().granted, granted);
+    }
+}
