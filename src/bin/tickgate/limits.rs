@@ -1,0 +1,46 @@
+//! From the options to a limit and a limiter.
+
+use std::time::Duration;
+
+use tickgate::{Limit, Limiter, ManualClock};
+
+use crate::args::{LimitArgs, RunArgs};
+use crate::console;
+use crate::fault::Fault;
+
+/// Spacing wider than this looks like a hang to someone who expected a quota.
+const WIDE: Duration = Duration::from_secs(10);
+
+fn combined(args: &LimitArgs) -> Limit {
+    let mut limit = args.rate.iter().cloned().fold(Limit::unlimited(), Limit::and);
+    if let Some(burst) = args.burst {
+        limit = limit.burst(burst);
+    }
+    if let Some(margin) = args.margin {
+        limit = limit.margin(margin);
+    }
+    if args.strict { limit.strict() } else { limit }
+}
+
+/// Checks the limit of a run, and says so if it puts the lines far apart.
+pub fn limit(args: &RunArgs) -> Result<Limit, Fault> {
+    let limit = combined(&args.limit);
+    let gap = first_gap(&limit)?;
+    if !args.quiet && gap > WIDE && first_gap(&limit.clone().strict())? < gap {
+        let gap = humantime::format_duration(Duration::from_secs(gap.as_secs_f64().round() as u64));
+        console::say(format!(
+            "{limit} puts jobs {gap} apart; add --strict to spend the quota without spacing"
+        ));
+    }
+    Ok(limit)
+}
+
+/// How long the second job would wait after the first.
+fn first_gap(limit: &Limit) -> Result<Duration, Fault> {
+    let trial = Limiter::with_clock(limit.clone(), &ManualClock::new()).map_err(Fault::usage)?;
+    trial.try_acquire().and_then(|()| trial.wait_time(1)).map_err(Fault::other)
+}
+
+pub fn limiter(limit: Limit) -> Result<Limiter, Fault> {
+    Limiter::new(limit).map_err(Fault::usage)
+}
