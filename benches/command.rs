@@ -1,0 +1,182 @@
+//! The command beside `xargs`, `parallel` and `pv`, as a Markdown table.
+//!
+//! Needs Linux, those three programs, `curl` and `nginx`. Name parts to run only those:
+//! `cargo bench --features cli --bench command -- jobs copy`.
+
+#[path = "../tests/common/mod.rs"]
+mod common;
+
+use std::fs::{self, File};
+use std::io::{self, BufWriter, Write};
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::thread;
+use std::time::Instant;
+
+use common::ms;
+use common::servers::Nginx;
+use tempfile::TempDir;
+
+const UNLIMITED: &str = "tickgate --rate unlimited -j2";
+
+fn main() {
+    let parts: [(&str, fn()); _] =
+        [("jobs", jobs), ("copy", copy), ("resume", resume), ("memory", memory), ("nginx", nginx)];
+    let chosen: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
+    let folder = TempDir::new().unwrap();
+    std::env::set_current_dir(&folder).unwrap();
+    println!("| Measure | tickgate | Peer | Target | Met |\n|---|---|---|---|---|");
+    for (name, part) in parts {
+        if chosen.is_empty() || chosen.iter().any(|word| word == name) {
+            part();
+        }
+    }
+}
+
+fn row(measure: &str, ours: String, peer: String, target: &str, met: bool) {
+    println!("| {measure} | {ours} | {peer} | {target} | {} |", if met { "yes" } else { "no" });
+}
+
+/// Writes the numbers from 1 to `count` to the file `in`.
+fn input(count: u32) {
+    let mut file = BufWriter::new(File::create("in").unwrap());
+    (1..=count).for_each(|number| writeln!(file, "{number}").unwrap());
+    file.into_inner().unwrap().sync_all().unwrap();
+}
+
+/// A command that reads `in`. Cargo's library path would slow the start of every job.
+fn command(line: &str) -> Command {
+    let mut words = line.split(' ');
+    let program = words.next().unwrap().replace("tickgate", env!("CARGO_BIN_EXE_tickgate"));
+    let mut command = Command::new(program);
+    command.args(words).env_remove("LD_LIBRARY_PATH").env("no_proxy", "*");
+    command.stdin(File::open("in").unwrap()).stdout(Stdio::piped());
+    command.stderr(File::create("err").unwrap());
+    command
+}
+
+/// The seconds that a command takes. It must succeed, and print `size` bytes to a pipe.
+fn time(line: &str, size: u64) -> f64 {
+    let (mut command, start) = (command(line), Instant::now());
+    let mut child = command.spawn().unwrap_or_else(|error| panic!("{line}: {error}"));
+    let printed = io::copy(&mut child.stdout.take().unwrap(), &mut io::sink()).unwrap();
+    assert!(child.wait().unwrap().success(), "{line}: {}", errors());
+    let seconds = start.elapsed().as_secs_f64();
+    assert_eq!(printed, size, "{line}");
+    seconds
+}
+
+fn errors() -> String {
+    fs::read_to_string("err").unwrap()
+}
+
+/// The median time of each command. They take turns, so that a busy spell falls on all alike.
+fn race<const N: usize>(rounds: usize, lines: [&str; N], size: u64) -> [f64; N] {
+    let mut times = [(); N].map(|()| Vec::new());
+    for _ in 0..rounds {
+        times.iter_mut().zip(lines).for_each(|(times, line)| times.push(time(line, size)));
+    }
+    times.map(|mut times| {
+        times.sort_by(f64::total_cmp);
+        times[rounds / 2]
+    })
+}
+
+fn jobs() {
+    let ours = format!("{UNLIMITED} -- true");
+    for (count, rounds, peer, factor) in
+        [(3000, 7, "xargs -P2 -n1 true", 1.0), (1000, 3, "parallel --will-cite -j2 true", 5.0)]
+    {
+        input(count);
+        let [ours, theirs] = race(rounds, [&ours, peer], 0).map(|time| f64::from(count) / time);
+        let peer = format!("`{peer}`: {theirs:.0}/s");
+        let target = format!("{factor}x the peer");
+        row(
+            &format!("{count} `true` jobs"),
+            format!("{ours:.0}/s"),
+            peer,
+            &target,
+            ours >= factor * theirs,
+        );
+    }
+}
+
+fn copy() {
+    for millions in [5, 50] {
+        input(millions * 1_000_000);
+        let size = fs::metadata("in").unwrap().len();
+        let [ours, pv] = race(7, [UNLIMITED, "pv -l"], size).map(|time| time * 1e3);
+        let measure = format!("copying {millions} million lines");
+        row(
+            &measure,
+            format!("{ours:.0} ms"),
+            format!("`pv -l`: {pv:.0} ms"),
+            "as fast",
+            ours <= pv,
+        );
+    }
+}
+
+/// The log grows from one real entry, since a million real jobs would take minutes.
+fn resume() {
+    let line = format!("{UNLIMITED} --joblog log --resume -- echo");
+    input(1);
+    time(&line, 2);
+    let log = fs::read_to_string("log").unwrap();
+    let entry = log.lines().last().unwrap().strip_suffix('1').unwrap();
+    let more: String = (2..=1_000_000).map(|number| format!("{entry}{number}\n")).collect();
+    fs::write("log", log + &more).unwrap();
+    input(1_000_000);
+    let [seconds] = race(5, [&line], 0);
+    assert!(errors().contains("skipped 1000000 "));
+    row(
+        "resuming 1,000,000 jobs",
+        format!("{seconds:.2} s"),
+        "".into(),
+        "under 2 s",
+        seconds < 2.0,
+    );
+}
+
+/// The most memory that the process held, in MiB, as last seen before it ended.
+fn peak(line: &str) -> f64 {
+    let mut child = command(line).stdout(Stdio::null()).spawn().unwrap();
+    let status = Path::new("/proc").join(child.id().to_string()).join("status");
+    let read = || {
+        let status = fs::read_to_string(&status).ok()?;
+        status.split_once("VmHWM:")?.1.split_whitespace().next()?.parse::<f64>().ok()
+    };
+    let samples = std::iter::from_fn(read).inspect(|_| thread::sleep(ms(1)));
+    let kibibytes = samples.last().unwrap();
+    assert!(child.wait().unwrap().success(), "{line}: {}", errors());
+    kibibytes / 1024.0
+}
+
+fn memory() {
+    for (what, count, job) in [("jobs", 3000, " -k -- echo"), ("lines copied", 5_000_000, "")] {
+        let [small, large] = [count, count * 10].map(|count| {
+            input(count);
+            peak(&format!("{UNLIMITED}{job}"))
+        });
+        let measure = format!("peak memory, {count} {what} and ten times as many");
+        let ours = format!("{small:.1} and {large:.1} MiB");
+        row(&measure, ours, "".into(), "flat (within 10%)", large <= small * 1.1);
+    }
+}
+
+fn nginx() {
+    let nginx = Nginx::start("burst=5 nodelay");
+    input(200);
+    let curl = format!("curl -fsS {}?id={{}}", nginx.url);
+    let refusals = || errors().matches("error: 429").count();
+    let seconds = time(&format!("tickgate --rate 20/s -j8 -- {curl}"), 200 * "ok\n".len() as u64);
+    let refused = refusals();
+    command(&format!("xargs -P8 -I{{}} {curl}")).output().unwrap();
+    row(
+        "200 `curl` jobs at 20/s on 8 workers, against nginx",
+        format!("{seconds:.2} s, {refused} refused"),
+        format!("unpaced `xargs -P8`: {} refused", refusals()),
+        "none refused, within 2% of 10 s",
+        refused == 0 && (seconds - 10.0).abs() <= 0.2,
+    );
+}
