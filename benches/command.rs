@@ -20,8 +20,14 @@ use tempfile::TempDir;
 const UNLIMITED: &str = "tickgate --rate unlimited -j2";
 
 fn main() {
-    let parts: [(&str, fn()); _] =
-        [("jobs", jobs), ("copy", copy), ("resume", resume), ("memory", memory), ("nginx", nginx)];
+    let parts: [(&str, fn()); _] = [
+        ("jobs", jobs),
+        ("copy", copy),
+        ("resume", resume),
+        ("memory", memory),
+        ("nginx", nginx),
+        ("wait", wait),
+    ];
     let chosen: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
     let folder = TempDir::new().unwrap();
     std::env::set_current_dir(&folder).unwrap();
@@ -178,5 +184,19 @@ fn nginx() {
         format!("unpaced `xargs -P8`: {} refused", refusals()),
         "none refused, within 2% of 10 s",
         refused == 0 && (seconds - 10.0).abs() <= 0.2,
+    );
+}
+
+fn wait() {
+    input(0);
+    let line = "tickgate wait --rate 1000/day --strict --share bench --store store";
+    let [ours, floor] = race(201, [line, "true"], 0).map(|time| time * 1e3);
+    let measure = "`tickgate wait` on the file store, with a token there";
+    row(
+        measure,
+        format!("{ours:.1} ms"),
+        format!("`true`: {floor:.1} ms"),
+        "under 5 ms",
+        ours < 5.0,
     );
 }

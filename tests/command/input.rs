@@ -48,6 +48,13 @@ fn a_nul_byte_in_a_line_fails_it_and_names_the_flag() {
 }
 
 #[test]
+fn a_list_whose_lines_end_in_cr_alone_is_not_taken_for_one_line() {
+    for command in BOTH {
+        run(command, "a\rb\r").exits(1).prints("").says("CR alone");
+    }
+}
+
+#[test]
 fn empty_input_runs_nothing() {
     for command in BOTH {
         run(command, "").exits(0).prints("").says_nothing();
@@ -97,6 +104,7 @@ fn a_header_names_the_columns() {
     let command =
         format!("$T --colsep ';' --header {SHOW} '{{full name}}' '{{#}}:%{{code}}:{{id}}'");
     run(&command, "\u{feff}ID; Full Name\n7;Ann\n").exits(0).prints("[Ann][1:%{code}:7]");
+    run("$T --header -- echo", "x".repeat(200_000)).refuses("the header is over 131071 bytes");
     run("$T --header -- echo", "id\n7\n").exits(0).prints("7\n");
 }
 

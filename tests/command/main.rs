@@ -10,6 +10,7 @@ mod output;
 mod pacing;
 mod resume;
 mod rig;
+mod sharing;
 mod signals;
 mod text;
 mod usage;

@@ -23,6 +23,9 @@ Examples:
   Use a shell, with the line as $1:
     tickgate --rate 2/s -a names.txt --shell 'whois "$1" > "$1.txt"'
 
+  Keep to one daily quota across scripts and restarts:
+    tickgate wait --rate 1000/day --strict --share crm && ./call-the-api
+
   With no command, copy the lines:
     seq 20 | tickgate --rate 5/s"#;
 
@@ -44,6 +47,11 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 pub enum Action {
+    /// Wait for one grant of a shared limit, for a script that has its own loop
+    Wait(WaitArgs),
+    /// Show what is left of a shared limit
+    #[command(mut_arg("share", |share| share.required(true)))]
+    Status(ShareArgs),
     /// Print a completion script for a shell
     Completions {
         /// The shell that will read the script
@@ -69,6 +77,33 @@ pub struct LimitArgs {
 }
 
 #[derive(Args)]
+pub struct ShareArgs {
+    /// Share the limit with every process that gives this name
+    #[arg(long, value_name = "NAME")]
+    pub share: Option<String>,
+    /// Where shared limits are kept: a folder or redis://... The default is $TICKGATE_STORE, or
+    /// else your state folder
+    // clap is not told of the variable, since its help would show the password.
+    #[arg(long, value_name = "PLACE", requires = "share")]
+    pub store: Option<OsString>,
+}
+
+#[derive(Args)]
+#[command(mut_arg("share", |share| share.required(true)))]
+pub struct WaitArgs {
+    #[command(flatten)]
+    pub limit: LimitArgs,
+    #[command(flatten)]
+    pub sharing: ShareArgs,
+    /// Take N tokens together
+    #[arg(long, value_name = "N", default_value_t = 1)]
+    pub cost: u64,
+    /// Give up after this time, with exit status 75
+    #[arg(long, value_name = "TIME", value_parser = duration)]
+    pub timeout: Option<Duration>,
+}
+
+#[derive(Args)]
 #[command(group = ArgGroup::new("job").args(["command", "shell"]))]
 pub struct RunArgs {
     /// The command, run without a shell. {} is the line, which is otherwise the last argument;
@@ -85,6 +120,8 @@ pub struct RunArgs {
     /// Apply the rate to each URL's host separately
     #[arg(long, requires = "job")]
     pub per_host: bool,
+    #[command(flatten)]
+    pub sharing: ShareArgs,
 
     /// Read the lines from FILE, not from standard input
     #[arg(short = 'a', long, value_name = "FILE", help_heading = "Input")]

@@ -13,7 +13,7 @@ use crate::{console, limits};
 const MAX_LINE: usize = 16 << 20;
 
 pub fn copy(args: &RunArgs) -> Result<(), Fault> {
-    let limiter = limits::limiter(limits::limit(args)?)?;
+    let limiter = limits::limiter(args, limits::limit(args)?)?;
     let input = Files::new().input(args.arg_file.as_deref())?;
     let terminator = args.terminator();
     let mut lines = Lines::new(input, terminator, MAX_LINE).map_err(Fault::input)?;

@@ -4,10 +4,12 @@ use std::fmt::Display;
 use std::io;
 use std::process::ExitCode;
 
-use crate::console;
+use crate::{console, os};
 
 pub const OTHER: u8 = 1;
 pub const USAGE: u8 = 2;
+/// `EX_TEMPFAIL`: the rate allowed nothing, so nothing was done. Jobs may say this too.
+pub const TRY_LATER: u8 = 75;
 // These five are those of `xargs`.
 pub const JOB_FAILED: u8 = 123;
 pub const JOB_EXITED_255: u8 = 124;
@@ -22,15 +24,20 @@ pub struct Fault {
     pub status: u8,
     /// Empty if there is nothing more to say.
     pub message: String,
+    signal: Option<i32>,
 }
 
 impl Fault {
     pub fn new(status: u8, message: impl Display) -> Self {
-        Self { status, message: message.to_string() }
+        Self { status, message: message.to_string(), signal: None }
     }
 
     pub fn silent(status: u8) -> Self {
         Self::new(status, "")
+    }
+
+    pub fn interrupted(signal: i32) -> Self {
+        Self { signal: Some(signal), ..Self::silent(OTHER) }
     }
 
     pub fn usage(message: impl Display) -> Self {
@@ -55,6 +62,9 @@ impl Fault {
     pub fn report(self) -> ExitCode {
         if !self.message.is_empty() {
             console::say(&self.message);
+        }
+        if let Some(signal) = self.signal {
+            os::die_of(signal);
         }
         self.status.into()
     }

@@ -15,7 +15,7 @@ use crate::args::RunArgs;
 use crate::fault::Fault;
 use crate::files::is_regular;
 use crate::joblog::Successes;
-use crate::records::{Record, Records};
+use crate::records::{MAX_RECORD, Record, Records};
 use crate::template::{Invocation, Template};
 
 pub struct Job {
@@ -104,6 +104,9 @@ impl Jobs {
         };
         let mut records = records.map_err(Fault::input)?;
         let header = if args.header { records.next().map_err(Fault::input)? } else { None };
+        if header.as_ref().is_some_and(Record::is_too_long) {
+            return Err(Fault::usage(format!("the header is over {MAX_RECORD} bytes")));
+        }
         let template = Template::new(args, header.as_ref())?;
         Ok(Self { header, reading, records, template, successes, number: 0 })
     }

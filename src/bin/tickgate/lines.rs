@@ -47,7 +47,13 @@ impl<'a> Lines<'a> {
             return Ok(None);
         }
         self.number += 1;
-        if self.line.pop_if(|last| *last == self.terminator).is_none() && self.line.len() == room {
+        let ended = self.line.pop_if(|last| *last == self.terminator).is_some();
+        // A whole list would otherwise pass for one line.
+        let is_only_line = self.number == 1 && !ended && self.terminator == b'\n';
+        if is_only_line && self.line.len() < room && self.line.trim_ascii().contains(&b'\r') {
+            return Err(io::Error::other("its lines end in CR alone; save it with LF or CRLF"));
+        }
+        if !ended && self.line.len() == room {
             self.reader.skip_until(self.terminator)?;
             return Ok(Some(Line::TooLong));
         }

@@ -17,6 +17,7 @@ mod programs;
 mod records;
 mod results;
 mod run;
+mod share;
 mod template;
 mod text;
 
@@ -32,6 +33,8 @@ fn main() -> ExitCode {
     let cli = Cli::parse();
     let ending = match cli.action {
         Some(Action::Completions { shell }) => completions(shell),
+        Some(Action::Wait(args)) => share::wait(&args),
+        Some(Action::Status(args)) => share::status(&args),
         None if cli.run.command.is_empty() && cli.run.shell.is_none() => copy::copy(&cli.run),
         None => run::run(&cli.run),
     };

@@ -1,12 +1,10 @@
 //! What the command knows about other programs: shells, curl and wget.
 
-use std::io::Read;
+use std::io::{BufRead, BufReader, Read};
 use std::path::Path;
 use std::time::{Duration, SystemTime};
 
 use tickgate::retry_after;
-
-use crate::lines::{Line, Lines};
 
 /// Programs that take code as an argument, with the short and the long option that announce it.
 const INTERPRETERS: [(&[&str], &str, &str); 7] = [
@@ -105,22 +103,22 @@ pub fn is_curl_without_fail(words: &[&[u8]]) -> bool {
 pub struct Refusal(pub Option<Duration>);
 
 /// Looks for a refusal in a failed job's standard error.
-pub fn refusal(stderr: impl Read + Send) -> Option<Refusal> {
-    let mut lines = Lines::new(stderr, b'\n', 64 * 1024).ok()?;
-    let mut found = None;
-    while let Ok(Some(line)) = lines.next() {
-        let Line::Text(line) = line else { continue };
-        let line = String::from_utf8_lossy(line);
+pub fn refusal(stderr: impl Read) -> Option<Refusal> {
+    let (mut stderr, mut line, mut found) = (BufReader::new(stderr), Vec::new(), None);
+    // A very long line is looked at in pieces.
+    while let Ok(1..) = (&mut stderr).take(64 * 1024).read_until(b'\n', &mut line) {
+        let text = String::from_utf8_lossy(&line);
         // `curl -v` puts "< " before a header, and `wget -S` indents it.
-        match line.trim_start_matches(['<', ' ']).split_once(':') {
+        match text.trim_start_matches(['<', ' ']).split_once(':') {
             Some((header, value)) if header.eq_ignore_ascii_case("retry-after") => {
                 found = Some(Refusal(retry_after::parse(value, SystemTime::now())));
             }
-            _ if REFUSALS.iter().any(|message| line.contains(message)) => {
+            _ if REFUSALS.iter().any(|message| text.contains(message)) => {
                 found.get_or_insert(Refusal(None));
             }
             _ => {}
         }
+        line.clear();
     }
     found
 }

@@ -13,7 +13,7 @@ use tickgate::{JobError, Limit, OnError, Runner, StopHandle};
 use crate::args::RunArgs;
 use crate::console::{self, Console};
 use crate::failed::FailedList;
-use crate::fault::{Fault, JOB_FAILED};
+use crate::fault::{Fault, JOB_FAILED, TRY_LATER};
 use crate::feed::{Job, Jobs};
 use crate::files::{Files, is_regular};
 use crate::job::{Attempt, Ending, Processes};
@@ -27,8 +27,6 @@ use crate::{limits, os};
 
 /// With `-k`, how far the run may get ahead of the oldest job that has not ended.
 const MAX_HELD: usize = 100_000;
-/// `EX_TEMPFAIL`, by which a job says that it was throttled and did nothing.
-const TRY_LATER: i32 = 75;
 /// How long the results of killed jobs may take to be written, should the output be blocked.
 const LAST_WORDS: Duration = Duration::from_secs(5);
 
@@ -48,11 +46,16 @@ pub fn run(args: &RunArgs) -> Result<(), Fault> {
     check_curl(args)?;
     let limit = limits::limit(args)?;
     if args.per_host {
+        if args.sharing.share.is_some() {
+            return Err(Fault::usage(
+                "--share cannot go with --per-host: a store has no keyed limits",
+            ));
+        }
         let host = |job: &Job| job.command.as_ref().ok().map(|command| command.host.clone());
         let runner = Runner::new(Limit::unlimited()).by_key(limit, host);
         run_with(runner.workers_per_key(args.jobs.into()), args)
     } else {
-        run_with(Runner::with_limiter(&limits::limiter(limit)?), args)
+        run_with(Runner::with_limiter(&limits::limiter(args, limit)?), args)
     }
 }
 
@@ -100,10 +103,7 @@ where
         runner.stream_from(&feed.jobs, |job| run.attempt(args, job), |end| results.add(end));
     run.console.close();
     let ending = results.conclude(args, summary.map_err(Fault::other)?, &feed);
-    if let Some(signal) = run.signal.get() {
-        os::die_of(*signal);
-    }
-    ending
+    run.signal.get().map_or(ending, |signal| Err(Fault::interrupted(*signal)))
 }
 
 fn check_curl(args: &RunArgs) -> Result<(), Fault> {
@@ -174,7 +174,7 @@ impl Run {
             Ending::Invalid(_) => return Err(JobError::Fatal(Some(attempt))),
             _ => {}
         }
-        let asks_again = attempt.ending == Ending::Exit(TRY_LATER);
+        let asks_again = attempt.ending == Ending::Exit(TRY_LATER.into());
         let refusal = attempt.output.read_stderr(|stderr| programs::refusal(stderr));
         let refusal = self.check(refusal.map_err(Output::fault)).flatten();
         if let Some(Refusal(pause)) = refusal.or(asks_again.then_some(Refusal(None))) {

@@ -1,0 +1,107 @@
+use std::time::Instant;
+
+use crate::common::{eventually, ms};
+use crate::rig::{Folder, numbers, run};
+
+const QUOTA: &str = "-r 10/day --strict --share crm";
+
+/// Jobs, copying and `wait` draw on one quota, which outlives each of them.
+fn spend_a_quota(folder: &Folder, setting: &str) {
+    let sh = |command: &str| folder.run(&format!("{setting} tickgate {command}"), "a\nb\n");
+    assert!(sh("status --share crm").exits(0).text().contains("available: all"));
+    sh(&format!("{QUOTA} -k -- echo")).exits(0).prints("a\nb\n").says_nothing();
+    sh(QUOTA).exits(0).prints("a\nb\n");
+    sh(&format!("{QUOTA} --dry-run -- echo")).exits(0);
+    sh(&format!("wait {QUOTA} --cost 5")).exits(0).prints("");
+    let status = sh("status --share crm").exits(0);
+    assert!(status.text().contains("limit: 10/day strict\navailable: 1\n"), "{}", status.text());
+    sh(&format!("wait {QUOTA} --timeout 0")).exits(0);
+    sh(&format!("wait {QUOTA} --timeout 50ms")).exits(75).says("timed out");
+}
+
+#[test]
+fn a_quota_is_shared_in_the_state_folder() {
+    let folder = Folder::new();
+    spend_a_quota(&folder, "TICKGATE_STORE=");
+    assert!(folder.path(".local/state/tickgate").is_dir());
+}
+
+#[test]
+fn the_store_option_comes_before_the_variable() {
+    let folder = Folder::new();
+    folder.sh(&format!("TICKGATE_STORE=a tickgate wait {QUOTA} --store b")).exits(0);
+    assert!(folder.path("b").is_dir() && !folder.path("a").exists());
+    folder.run("TICKGATE_STORE=a $T", "x\n").exits(0).prints("x\n");
+}
+
+#[test]
+fn processes_that_share_a_name_share_the_rate() {
+    let (folder, start) = (Folder::new(), Instant::now());
+    folder.write("in", numbers(1..=5));
+    let commands = ["", "-k -- echo"].map(|job| format!("tickgate -r 20/s --share x -a in {job}"));
+    for running in commands.map(|command| folder.start(&command)) {
+        running.end().exits(0).prints(numbers(1..=5));
+    }
+    assert!(start.elapsed() >= ms(440));
+}
+
+#[test]
+fn one_process_being_throttled_pauses_the_others() {
+    let folder = Folder::new();
+    let job = "--shell 'echo Retry-After: 3600 >&2; exit 1'";
+    folder.run(&format!("tickgate {QUOTA} {job}"), "a\n").exits(123);
+    eventually(|| folder.sh("tickgate status --share crm").text().contains("paused for: "));
+    folder.sh(&format!("tickgate wait {QUOTA} --timeout 50ms")).exits(75);
+}
+
+#[test]
+fn bad_usage_of_sharing_is_explained() {
+    for (options, why) in [
+        ("-r 5/s --share x --per-host -- echo", "--share cannot go with --per-host"),
+        ("-r 5/s --store x", "--share"),
+        ("-r 5/s --share ''", "from 1 to 80"),
+        ("wait -r 5/s", "--share"),
+        ("wait --share x", "--rate"),
+        ("wait -r 5/s --share x --cost 2", "raise --burst"),
+        ("status", "--share"),
+    ] {
+        run(&format!("tickgate {options}"), "a\n").refuses(why);
+    }
+}
+
+#[test]
+fn a_store_that_cannot_be_used_stops_the_run_before_any_job() {
+    run(&format!("tickgate {QUOTA} --store in -- echo"), "a\n").exits(1).prints("").says("\"crm\"");
+}
+
+#[test]
+fn a_password_is_never_printed() {
+    let script = "for store in redis:/:hunter2@127.0.0.1 other://:hunter2@127.0.0.1; do
+        export TICKGATE_STORE=$store
+        tickgate --help; tickgate wait --help; tickgate status --share x; done 2>&1; ls";
+    let ended = run(script, "");
+    assert!(ended.text().contains("URL") && !ended.text().contains("hunter2"));
+    assert!(ended.text().ends_with("\nin\n"));
+}
+
+#[cfg(not(feature = "redis"))]
+#[test]
+fn without_redis_a_url_names_the_feature() {
+    run("tickgate status --share x --store redis://127.0.0.1", "").refuses("--features cli,redis");
+}
+
+#[cfg(feature = "redis")]
+#[test]
+#[ignore = "needs redis-server"]
+fn a_quota_is_shared_through_redis() {
+    use crate::common::servers::{Redis, free_port};
+
+    let redis = Redis::start_on(free_port(), &["--requirepass", "hunter2"]);
+    let store = |password| format!("TICKGATE_STORE=redis://:{password}@127.0.0.1:{}", redis.port);
+    spend_a_quota(&Folder::new(), &store("hunter2"));
+    for (password, status) in [("hunter2", 0), ("hunter3", 1)] {
+        let script = format!("{} tickgate status --share crm 2>&1", store(password));
+        let ended = run(&script, "").exits(status);
+        assert!(ended.text().contains("Redis at 127.0.0.1") && !ended.text().contains("hunter"));
+    }
+}
