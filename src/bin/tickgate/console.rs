@@ -81,7 +81,7 @@ impl Console {
         } else {
             // Slow jobs leave the last few seconds empty, so the whole run has to tell the rate.
             let overall = ended as f64 / summary.elapsed.as_secs_f64();
-            let rate = if overall < 1.0 { overall } else { *rate };
+            let rate = if ended > 0 && overall < 1.0 { overall } else { *rate };
             parts.push(if rate < 1.0 {
                 format!("{:.1}/min", rate * 60.0)
             } else {

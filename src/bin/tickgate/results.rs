@@ -94,7 +94,8 @@ impl<'a> Results<'a> {
         feed: &Feed,
     ) -> Result<(), Fault> {
         let (run, reading) = (self.run, &feed.reading);
-        if self.failed.is_some() || reading.ending().is_some() {
+        let pipe_closed = run.fault.get().is_some_and(|fault| fault.status == PIPE_CLOSED);
+        if self.failed.is_some() || !pipe_closed {
             for job in feed.rest() {
                 summary.not_run += 1;
                 self.list_as_failed(&job);
@@ -104,10 +105,10 @@ impl<'a> Results<'a> {
         let list = self.failed.and_then(|failed| run.check(failed.close(read_all)));
         run.check(self.log.map_or(Ok(()), JobLog::close));
 
-        let fault = run.fault.get();
-        if fault.is_some_and(|fault| fault.status == PIPE_CLOSED) {
+        if pipe_closed {
             return Err(Fault::silent(PIPE_CLOSED));
         }
+        let fault = run.fault.get();
         if reading.skipped() > 0 && !args.quiet {
             say(format!("skipped {} that the job log shows as done", reading.skipped()));
         }
