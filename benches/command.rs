@@ -1,10 +1,9 @@
-//! The command beside `xargs`, `parallel` and `pv`, as a Markdown table.
+//! The command beside `xargs`, `parallel` and `pv`, as Markdown tables.
 //!
-//! Needs Linux, those three programs, `curl` and `nginx`. Name parts to run only those:
+//! Needs Linux, those three programs, `curl` and `nginx`. Name sections to run only those:
 //! `cargo bench --features cli --bench command -- jobs copy`.
 
-#[path = "../tests/common/mod.rs"]
-mod common;
+mod support;
 
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
@@ -13,30 +12,25 @@ use std::process::{Command, Stdio};
 use std::thread;
 use std::time::Instant;
 
-use common::ms;
-use common::servers::Nginx;
+use support::common::ms;
+use support::common::servers::Nginx;
+use support::{median, run_sections};
 use tempfile::TempDir;
 
 const UNLIMITED: &str = "tickgate --rate unlimited -j2";
 
 fn main() {
-    let parts: [(&str, fn()); _] = [
-        ("jobs", jobs),
-        ("copy", copy),
-        ("resume", resume),
-        ("memory", memory),
-        ("nginx", nginx),
-        ("wait", wait),
-    ];
-    let chosen: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
     let folder = TempDir::new().unwrap();
     std::env::set_current_dir(&folder).unwrap();
-    println!("| Measure | tickgate | Peer | Target | Met |\n|---|---|---|---|---|");
-    for (name, part) in parts {
-        if chosen.is_empty() || chosen.iter().any(|word| word == name) {
-            part();
-        }
-    }
+    let columns = "Measure | tickgate | Peer | Target | Met";
+    run_sections(&[
+        ("jobs", columns, jobs),
+        ("copy", columns, copy),
+        ("resume", columns, resume),
+        ("memory", columns, memory),
+        ("nginx", columns, nginx),
+        ("wait", columns, wait),
+    ]);
 }
 
 fn row(measure: &str, ours: String, peer: String, target: &str, met: bool) {
@@ -82,10 +76,7 @@ fn race<const N: usize>(rounds: usize, lines: [&str; N], size: u64) -> [f64; N] 
     for _ in 0..rounds {
         times.iter_mut().zip(lines).for_each(|(times, line)| times.push(time(line, size)));
     }
-    times.map(|mut times| {
-        times.sort_by(f64::total_cmp);
-        times[rounds / 2]
-    })
+    times.map(median)
 }
 
 fn jobs() {
