@@ -45,7 +45,8 @@ struct Run {
 
 /// Counts the grants in `span`, after a warm-up that spends the first burst.
 fn run(workers: usize, span: Duration, wait: impl Fn(usize) + Sync) -> Run {
-    let start = Instant::now() + ms(200 + workers as u64 / 4);
+    let (began, cpu) = (Instant::now(), cpu_time());
+    let start = began + ms(200 + workers as u64 / 4);
     let work = |worker: usize| {
         let (mut count, mut longest, mut last) = (0_u64, Duration::ZERO, Instant::now());
         while last < start + span {
@@ -60,12 +61,9 @@ fn run(workers: usize, span: Duration, wait: impl Fn(usize) + Sync) -> Run {
     thread::scope(|scope| {
         let threads: Vec<_> =
             (0..workers).map(|worker| scope.spawn(move || work(worker))).collect();
-        thread::sleep(start.saturating_duration_since(Instant::now()));
-        let cpu = cpu_time();
-        thread::sleep(span);
-        let cpu_per_second = (cpu_time() - cpu).div_f64(span.as_secs_f64());
         let (counts, waits): (Vec<u64>, Vec<_>) =
             threads.into_iter().map(|t| t.join().unwrap()).unzip();
+        let cpu_per_second = (cpu_time() - cpu).div_f64(began.elapsed().as_secs_f64());
         let per_second = counts.iter().sum::<u64>() as f64 / span.as_secs_f64();
         Run { per_second, cpu_per_second, longest_wait: waits.into_iter().max().unwrap() }
     })
@@ -189,26 +187,27 @@ fn shutdown() {
 }
 
 fn idle() {
-    // The clock is read twice around each call, so that cost is measured too and taken off.
-    let occasional = |call: &dyn Fn() -> bool| {
-        median((0..300).map(|_| {
-            thread::sleep(ms(5));
-            let began = Instant::now();
-            assert!(call());
-            began.elapsed()
-        }))
-    };
     let (limiter, raw, peer) = (ours(1000, 10), ours(1000, 10), governor(1000, 10));
-    let overhead = occasional(&|| true);
-    for (name, call) in [
-        ("`try_acquire`", &(|| limiter.try_acquire().is_ok()) as &dyn Fn() -> bool),
+    let calls: [(&str, &dyn Fn() -> bool); 5] = [
+        ("nothing", &|| true),
+        ("`try_acquire`", &|| limiter.try_acquire().is_ok()),
         ("`acquire`", &|| limiter.acquire().is_ok()),
         ("`tokens().recv()`", &|| raw.tokens().recv().is_ok()),
         ("governor", &|| peer.check().is_ok()),
-    ] {
+    ];
+    let after_a_sleep = |(_, call): (&str, &dyn Fn() -> bool)| {
+        thread::sleep(ms(5));
+        let began = Instant::now();
+        assert!(call());
+        began.elapsed()
+    };
+    let rounds = [(); 300].map(|()| calls.map(after_a_sleep));
+    let typical = |index: usize| median(rounds.map(|round| round[index]));
+    for (index, (name, _)) in calls.iter().enumerate().skip(1) {
+        // Timing an empty call shows what the two readings of the clock add.
         println!(
             "| an occasional grant: {name} | {:?} |",
-            occasional(call).saturating_sub(overhead)
+            typical(index).saturating_sub(typical(0))
         );
     }
     thread::sleep(ms(100));

@@ -17,12 +17,13 @@ use crate::wait::{Admission, Ask, MIN_TICK, Plan, Refill, Signals, Stats, Token,
 
 pub(super) struct Local {
     hub: Arc<Hub>,
+    /// Locked before `state`.
+    limit: Mutex<Limit>,
     state: Mutex<State>,
 }
 
 struct State {
     books: Books,
-    limit: Limit,
     /// What the thread is waiting for, so that it is woken only to wait for something sooner.
     armed: Schedule,
     /// The earliest time for the next tick.
@@ -34,31 +35,37 @@ impl Local {
         let ledger = Ledger::new(&limit, hub.signals.clock.slack())?;
         hub.counter.set_burst(ledger.burst());
         let armed = Schedule { tick_at: NEVER, watch: false };
-        let state = State { books: Books::new(ledger), limit, armed, next_tick: 0 };
-        Ok(Self { hub, state: Mutex::new(state) })
+        let state = State { books: Books::new(ledger), armed, next_tick: 0 };
+        Ok(Self { hub, limit: Mutex::new(limit), state: Mutex::new(state) })
     }
 
-    /// Runs `action` in the middle of a look, between paying the queue and restocking the shelf.
+    /// A look with `action` in the middle, which sees the queue paid and may change what is due.
     fn look_and<R>(
         &self,
         action: impl FnOnce(&mut Books, &Hub) -> Result<R, AcquireError>,
     ) -> Result<R, AcquireError> {
-        self.look_under(&mut self.state.lock(), action)
+        self.glance(|books, hub| {
+            books.pay(hub);
+            let result = action(books, hub);
+            books.pay(hub);
+            result
+        })
     }
 
-    fn look_under<R>(
+    /// A look that leaves the queue to the thread. If each newcomer paid it, a fast limit would
+    /// wake a waiter for every token, instead of a few for every tick.
+    #[inline]
+    fn glance<R>(
         &self,
-        state: &mut State,
         action: impl FnOnce(&mut Books, &Hub) -> Result<R, AcquireError>,
     ) -> Result<R, AcquireError> {
-        let (books, hub) = (&mut state.books, &*self.hub);
+        let (state, hub) = (&mut *self.state.lock(), &*self.hub);
+        let books = &mut state.books;
         if hub.signals.is_stopped() {
             return Err(AcquireError::ShutDown);
         }
         books.count(hub);
-        books.pay(hub);
         let result = action(books, hub);
-        books.pay(hub);
         let stock = books.stock(hub);
         let next = books.schedule(hub, stock);
         let tick_at = next.tick_at.max(state.next_tick);
@@ -119,14 +126,14 @@ impl Refill for Local {
 
 impl Source for Local {
     fn take(&self, cost: u64) -> Verdict {
-        self.look_and(|books, hub| {
+        self.glance(|books, hub| {
             books.ledger.check_cost(cost)?;
             if books.grant(hub, cost) { Ok(books.ledger.now()) } else { Err(AcquireError::Later) }
         })
     }
 
     fn claim(&self, ask: Ask) -> Result<Admission, AcquireError> {
-        self.look_and(|books, hub| {
+        self.glance(|books, hub| {
             books.ledger.check_cost(ask.cost)?;
             if books.grant(hub, ask.cost) {
                 return Ok(Admission::Granted(books.ledger.now()));
@@ -181,14 +188,14 @@ impl Source for Local {
     }
 
     fn limit(&self) -> Limit {
-        self.state.lock().limit.clone()
+        self.limit.lock().clone()
     }
 
     fn set_limit(&self, limit: Limit) -> Result<(), ConfigError> {
         let fresh = Ledger::new(&limit, self.hub.signals.clock.slack())?;
-        let mut state = self.state.lock();
-        state.limit = limit;
-        let _ = self.look_under(&mut state, |books, hub| {
+        let mut in_force = self.limit.lock();
+        *in_force = limit;
+        let _ = self.look_and(|books, hub| {
             books.clear_shelf(hub);
             books.ledger.switch_to(&fresh);
             books.queue.reject_above(fresh.burst());
@@ -204,9 +211,8 @@ impl Source for Local {
     }
 
     fn stats(&self) -> Stats {
-        let mut state = self.state.lock();
-        let _ = self.look_under(&mut state, |_, _| Ok(()));
-        let Books { ledger, queue, granted, .. } = &state.books;
+        let _ = self.look_and(|_, _| Ok(()));
+        let Books { ledger, queue, granted, .. } = &self.state.lock().books;
         Stats {
             granted: *granted,
             waiting: queue.len(),

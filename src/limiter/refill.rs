@@ -50,6 +50,7 @@ impl Books {
     /// Brings the ledger up to date. The order matters: the level, then the clock, then the debit.
     /// Nobody saw when the tokens left, and dating them any earlier would let a stall followed by
     /// a drain earn a second burst.
+    #[inline]
     pub(super) fn count(&mut self, hub: &Hub) {
         let gone = self.shelf.count_gone(&hub.counter);
         self.ledger.advance(hub.signals.clock.now());
@@ -72,6 +73,7 @@ impl Books {
     }
 
     /// Takes back from the channel whatever `cost` needs of it, and says whether it can be paid.
+    #[inline]
     fn set_aside(&mut self, hub: &Hub, cost: u64) -> bool {
         while self.ledger.allows(cost) {
             if self.shelf.in_channel() == 0
@@ -85,6 +87,7 @@ impl Books {
     }
 
     /// Grants `cost` to a caller who has just arrived, unless others are waiting.
+    #[inline]
     pub(super) fn grant(&mut self, hub: &Hub, cost: u64) -> bool {
         self.demand.note_call(self.ledger.now());
         let granted = self.queue.is_empty() && self.set_aside(hub, cost);
@@ -175,6 +178,7 @@ impl Books {
     }
 
     /// Stocks the shelf with the least that any rule allows: nothing, while claims are queued.
+    #[inline]
     pub(super) fn stock(&mut self, hub: &Hub) -> u64 {
         if !self.keeps_stock() {
             hub.counter.set_sign(Sign::Ask);
@@ -197,6 +201,7 @@ impl Books {
     }
 
     /// When the thread is next needed, given what `stock` has just returned.
+    #[inline]
     pub(super) fn schedule(&self, hub: &Hub, stock: u64) -> Schedule {
         if let Some(claim) = self.queue.front() {
             let cost = if claim.yields_turn { 1 } else { claim.ask.cost };
