@@ -92,6 +92,7 @@ impl Ledger {
         self.paused_until
     }
 
+    #[inline]
     pub(crate) fn advance(&mut self, now: Nanos) {
         self.now = self.now.max(now);
         if self.paused_until.is_some_and(|until| until <= self.now) {
@@ -155,6 +156,7 @@ impl Ledger {
         self.least(|rule| rule.bucket.earned_in(span))
     }
 
+    #[inline]
     pub(crate) fn allows(&self, cost: u64) -> bool {
         let allows =
             |rule: &Rule| rule.bucket.allows(rule.full_at, self.now, cost) && rule.room() >= cost;
@@ -188,8 +190,20 @@ impl Ledger {
     }
 
     /// Takes `cost` tokens, into debt if they are not there.
+    #[inline]
     pub(crate) fn take(&mut self, cost: u64) {
         self.take_since(cost, self.now);
+    }
+
+    /// Moves on to `now`, and takes `cost` if one grant may cost that much and it is there.
+    #[inline]
+    pub(crate) fn try_take(&mut self, now: Nanos, cost: u64) -> bool {
+        self.advance(now);
+        let allowed = self.rules.iter().all(|rule| cost <= rule.term.burst) && self.allows(cost);
+        if allowed {
+            self.take(cost);
+        }
+        allowed
     }
 
     /// Takes for a caller who was waiting when the tokens fell due, so that a late timer costs no
@@ -206,6 +220,7 @@ impl Ledger {
         self.now
     }
 
+    #[inline]
     fn take_since(&mut self, cost: u64, since: Nanos) {
         if cost == 0 {
             return;

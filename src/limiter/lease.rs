@@ -203,7 +203,7 @@ impl Holdings {
             != first_booked.map(|(id, _)| *id)
             || self.queue.len() != receipt.dues.len();
         self.turn_at = first_booked.map_or(NEVER, |(_, due)| receipt.renew_at.min(*due));
-        let short = first_booked.is_some() || tokens < order.lease;
+        let short = first_booked.is_some() || (tokens < order.lease && receipt.available() == 0);
         self.not_before = if short && !clock.is_manual() { now + MIN_TICK } else { 0 };
     }
 

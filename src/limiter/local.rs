@@ -125,6 +125,12 @@ impl Refill for Local {
 }
 
 impl Source for Local {
+    /// With no stock and no queue, a look is only the ledger's sums. An occasional caller finds the
+    /// caches cold, so the time goes by how much code this touches.
+    fn grant_directly(&self, cost: u64) -> bool {
+        let (books, signals) = (&mut self.state.lock().books, &self.hub.signals);
+        !books.keeps_stock() && !signals.is_stopped() && books.grant_unstocked(&signals.clock, cost)
+    }
     fn take(&self, cost: u64) -> Verdict {
         self.glance(|books, hub| {
             books.ledger.check_cost(cost)?;

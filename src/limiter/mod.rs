@@ -110,6 +110,7 @@ impl Limiter {
         Ok(Self { hub, owner: Arc::new(Owner { source, tokens: OnceLock::new(), thread }) })
     }
 
+    #[inline]
     fn source(&self) -> &dyn Source {
         &*self.owner.source
     }
@@ -145,6 +146,7 @@ impl Limiter {
         match self.hub.counter.take_one() {
             Some(true) => Ok(()),
             Some(false) => Err(AcquireError::Later),
+            None if self.source().grant_directly(1) => Ok(()),
             None => self.source().take(1).map(drop),
         }
     }
@@ -157,7 +159,7 @@ impl Limiter {
     /// is above the burst.
     #[inline]
     pub fn try_acquire_n(&self, cost: u64) -> Result<(), AcquireError> {
-        if self.hub.counter.take(cost) { Ok(()) } else { self.source().take(cost).map(drop) }
+        if self.take_quickly(cost) { Ok(()) } else { self.source().take(cost).map(drop) }
     }
 
     /// Blocks until a token is granted.
@@ -220,11 +222,11 @@ impl Limiter {
         self.claim(&request)
     }
 
-    /// The counter does not know when it granted, so it serves only what will not be settled.
+    /// The quick ways do not tell when they granted, so they serve only what will not be settled.
     #[inline]
     fn acquire_unsettled(&self, request: Request<'_>) -> Result<(), AcquireError> {
         request.check_cancelled()?;
-        if self.hub.counter.take(request.cost) { Ok(()) } else { self.claim(&request).map(drop) }
+        if self.take_quickly(request.cost) { Ok(()) } else { self.claim(&request).map(drop) }
     }
 
     fn claim(&self, request: &Request<'_>) -> Result<Grant, AcquireError> {
@@ -309,9 +311,10 @@ impl Limiter {
         self.source().stats()
     }
 
-    /// Takes `cost` tokens if that needs no lock and no store.
-    pub(crate) fn take_from_counter(&self, cost: u64) -> bool {
-        self.hub.counter.take(cost)
+    /// Takes `cost` tokens if that needs no look and no store.
+    #[inline]
+    pub(crate) fn take_quickly(&self, cost: u64) -> bool {
+        self.hub.counter.take(cost) || self.source().grant_directly(cost)
     }
 
     pub(crate) fn clock(&self) -> &Clock {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::demand::Demand;
 use super::shelf::{Shelf, Sign};
 use super::source::Hub;
-use crate::clock::{NEVER, Nanos};
+use crate::clock::{Clock, NEVER, Nanos};
 use crate::ledger::{Change, Ledger};
 use crate::wait::{Ask, MIN_TICK, Queue, Stats};
 
@@ -93,6 +93,17 @@ impl Books {
         let granted = self.queue.is_empty() && self.set_aside(hub, cost);
         if granted {
             self.ledger.take(cost);
+            self.note_grant(cost);
+        }
+        granted
+    }
+
+    /// As `grant`, when nothing is on the shelf and no look has been made.
+    #[inline]
+    pub(super) fn grant_unstocked(&mut self, clock: &Clock, cost: u64) -> bool {
+        let granted = self.queue.is_empty() && self.ledger.try_take(clock.now(), cost);
+        if granted {
+            self.demand.note_call(self.ledger.now());
             self.note_grant(cost);
         }
         granted

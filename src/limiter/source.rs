@@ -32,6 +32,11 @@ impl Hub {
 
 /// A ledger with its queue: in this process, or behind a store. Times are on the hub's clock.
 pub(super) trait Source: Refill {
+    /// A short cut to a grant, for an occasional caller. If it fails, the long way may not.
+    fn grant_directly(&self, _cost: u64) -> bool {
+        false
+    }
+
     /// Grants now or not at all.
     fn take(&self, cost: u64) -> Verdict;
 

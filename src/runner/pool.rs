@@ -259,7 +259,10 @@ where
                     MutexGuard::unlocked(&mut state, || grant.refund());
                     continue;
                 }
-                (Next::Start(cost), _) => self.limiter.take_from_counter(*cost),
+                // The token may have fallen due after a stop that came just now.
+                (Next::Start(cost), _) => {
+                    self.limiter.take_quickly(*cost) && self.stop.reason().is_none()
+                }
                 _ => false,
             };
             let task = granted.then(|| state.schedule.start(now));
