@@ -10,6 +10,8 @@ use tickgate::{Limit, Limiter, ThrottleExt, ThrottledReader, ThrottledWriter};
 
 use support::median;
 
+type Source = Box<dyn Read>;
+
 /// Hides a stream's type, so that `io::copy` takes the same path with an adapter and without.
 struct Opaque<T>(T);
 
@@ -58,7 +60,7 @@ fn overhead() {
     let mut file = tempfile::tempfile().unwrap();
     file.write_all(&data).unwrap();
     let rewound = || (&file).rewind().map(|()| &file).unwrap();
-    let sources: [(&str, &dyn Fn() -> Box<dyn Read>); 2] = [
+    let sources: [(_, &dyn Fn() -> Source); 2] = [
         ("a cached file", &|| Box::new(rewound().try_clone().unwrap())),
         ("memory", &|| Box::new(io::Cursor::new(vec![7; SIZE as usize]))),
     ];

@@ -93,8 +93,8 @@ impl Stage {
         job
     }
 
-    /// Moves on in steps until a job starts. For a run with one worker, which is never both busy
-    /// and waiting.
+    /// Moves on in steps until a job starts, and dates it at the end of that step. For a run with
+    /// one worker, which is never both busy and waiting.
     fn step_to_next(&self, step: Duration) -> Job {
         loop {
             let (done, waiting) = unbounded();
@@ -104,7 +104,7 @@ impl Stage {
                 done.send(())
             });
             crossbeam_channel::select_biased! {
-                recv(self.started) -> job => return job.unwrap(),
+                recv(self.started) -> job => return Job { at: self.clock.now() - self.start, ..job.unwrap() },
                 recv(waiting) -> _ => self.clock.advance(step),
                 default(secs(60)) => panic!("the runner neither waited nor started a job"),
             }

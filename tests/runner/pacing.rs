@@ -80,19 +80,21 @@ fn each_item_pays_its_own_cost() {
 
 #[test]
 fn retries_that_fall_due_together_each_pay_a_token() {
+    // Too short for jitter, so all three are due at the same moment.
+    let backoff = Duration::from_nanos(1);
     let seen = Seen::default();
     let clock = ManualClock::new();
     let runner = Runner::with_clock(limit("1/s"), &clock)
         .workers(3)
-        .backoff(secs(1), secs(1))
+        .backoff(backoff, backoff)
         .progress(|progress| seen.note((progress.summary.retries, progress.summary.done)));
     let report = Stage::play_with(runner, clock, 0..3, |stage| {
         let jobs = [stage.next(), stage.next_at(ms(1100)), stage.next_at(ms(2200))];
-        stage.clock.advance(ms(1800));
+        stage.clock.advance(ms(2800) - backoff);
         jobs.into_iter().for_each(|job| job.end(Err(JobError::Transient("503"))));
         eventually(|| seen.all().contains(&(3, 0)));
         stage.clock.wait_for_waiters(1);
-        stage.clock.advance(secs(1));
+        stage.clock.advance(backoff);
         for second in 5..8 {
             let job = if second == 5 { stage.next() } else { stage.next_at(secs(second)) };
             assert_eq!(job.at, secs(second));
@@ -181,14 +183,14 @@ fn the_rate_recovers_only_after_successes_and_never_passes_the_limit() {
             let mut gap_after = |answer: crate::Answer| {
                 let at = last.at;
                 last.end.send(answer).unwrap();
-                last = stage.step_to_next(ms(200));
+                last = stage.step_to_next(ms(100));
                 last.at - at
             };
             for _ in 0..3 {
-                assert!(gap_after(Err(JobError::Fatal("404"))) >= ms(13_333));
+                assert!(gap_after(Err(JobError::Fatal("404"))) >= ms(13_333 - 100));
             }
             let gaps: Vec<Duration> = (0..12).map(|_| gap_after(Ok(()))).collect();
-            assert!(gaps[0] > ms(12_900) && gaps[4] < secs(12) && gaps[8] > secs(10), "{gaps:?}");
+            assert!(gaps[0] > ms(12_800) && gaps[4] < secs(12) && gaps[8] > secs(10), "{gaps:?}");
             assert!(gaps[10..].iter().all(|gap| (ms(9800)..=ms(10_200)).contains(gap)), "{gaps:?}");
             stage.stop.stop();
         },

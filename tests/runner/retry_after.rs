@@ -70,7 +70,7 @@ fn statuses_are_sorted_by_what_another_try_could_do() {
 
 #[test]
 fn the_wait_comes_from_the_best_header_there_is() {
-    let cases: [(&[(&str, &str)], Option<Duration>); 14] = [
+    let cases: [(&[_], Option<Duration>); 14] = [
         (&[("retry-after-ms", "1500.0"), ("Retry-After", "2")], Some(ms(1500))),
         (&[("Retry-After", "Fri, 15 Jan 2027 08:01:00 GMT")], Some(secs(60))),
         (&[("Retry-After", "2"), ("RateLimit", "\"a\";r=0;t=30")], Some(secs(2))),
