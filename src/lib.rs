@@ -1,7 +1,34 @@
-//! A rate limiter for programs that use threads.
+//! A rate limiter for programs that use threads, not async.
+//!
+//! ```
+//! use tickgate::Limiter;
+//!
+//! let limiter = Limiter::new("100/s".parse()?)?;
+//! for id in 1..=5 {
+//!     limiter.acquire()?;
+//!     println!("calling the API for record {id}");
+//! }
+//! assert_eq!(limiter.stats().granted, 5);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! | To | Use | Guide |
+//! |---|---|---|
+//! | Say what is allowed | [`Limit`] | [Choosing a limit](guide::choosing_a_limit) |
+//! | Pace threads of your own | [`Limiter`] | [Threads and `select!`](guide::threads) |
+//! | Run a list of jobs and lose none | [`Runner`] | [Batch jobs and 429s](guide::batch_jobs) |
+//! | Limit each host or user | [`KeyedLimiter`] | [A limit for each host](guide::per_host) |
+//! | Cap bytes a second | [`ThrottledReader`], [`ThrottledWriter`] | [Bandwidth](guide::bandwidth) |
+//! | Share a quota between processes | [`store`] | [Sharing a limit](guide::sharing) |
+//! | Test without sleeping | [`ManualClock`] | [Testing](guide::testing) |
+//! | Pace a shell script | the `tickgate` command | [The command](guide::command) |
+//!
+//! The feature `http` adds `retry_after`, `redis` adds the Redis store, and `cli` builds the
+//! command. What is promised, and what is not, is in [guarantees and limits](guide::guarantees).
 
 mod clock;
 mod error;
+pub mod guide;
 mod keyed;
 mod ledger;
 mod limit;
