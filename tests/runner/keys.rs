@@ -18,6 +18,7 @@ fn each_key_has_its_own_rate() {
     let _ = Stage::play("unlimited", [0, 1, 100, 101], set_up, |stage| {
         assert_eq!(stage.next().item, 0);
         assert_eq!(stage.next().item, 100);
+        stage.await_end_of_input();
         assert_eq!(stage.step_to_next(secs(1)).item, 101);
         assert_eq!(stage.next_at(secs(10)).item, 1);
     });
@@ -25,24 +26,15 @@ fn each_key_has_its_own_rate() {
 
 #[test]
 fn keys_take_turns_under_the_overall_limit() {
-    let read = AtomicU32::new(0);
-    let items = [0, 1, 2, 100, 101].into_iter().chain(std::iter::from_fn(|| {
-        read.store(1, Ordering::Relaxed);
-        None
-    }));
     let _ = Stage::play(
         "every 1s",
-        items,
+        [0, 1, 2, 100, 101],
         |runner| by_hundreds(runner, "unlimited"),
         |stage| {
-            let first = stage.next().item;
-            eventually(|| read.load(Ordering::Relaxed) == 1);
-            let mut keys: Vec<u32> =
-                (1..4).map(|second| stage.next_at(secs(second)).item / 100).collect();
-            keys.push(first / 100);
-            keys.sort_unstable();
-            assert_eq!(keys, [0, 0, 1, 1]);
-            stage.next_at(secs(4));
+            stage.next();
+            stage.await_end_of_input();
+            let keys = [1, 2, 3, 4].map(|second| stage.next_at(secs(second)).item / 100);
+            assert!(keys == [0, 1, 0, 1] || keys == [1, 0, 1, 0], "{keys:?}");
         },
     );
 }
@@ -67,6 +59,7 @@ fn a_refusal_pauses_only_its_own_key() {
     let _ = Stage::play("unlimited", [0, 100, 101], set_up, |stage| {
         stage.next().end(Err(JobError::Throttled(Some(secs(30)))));
         assert_eq!(stage.next().item, 100);
+        stage.await_end_of_input();
         let second = stage.step_to_next(ms(500));
         assert!(second.item == 101 && second.at < secs(30));
         second.end(Ok(()));

@@ -26,6 +26,7 @@ struct Stage {
     clock: ManualClock,
     start: Instant,
     started: Receiver<Job>,
+    input_ended: Receiver<()>,
     stop: StopHandle,
 }
 
@@ -62,7 +63,11 @@ impl Stage {
     ) -> Report<u32, (), &'static str> {
         let (announce, started) = unbounded();
         let start = clock.now();
-        let stage = Stage { clock: clock.clone(), start, started, stop: runner.stop_handle() };
+        let (end_input, input_ended) = unbounded();
+        let items =
+            items.into_iter().chain(std::iter::from_fn(|| end_input.send(()).ok().and(None)));
+        let stage =
+            Stage { clock: clock.clone(), start, started, input_ended, stop: runner.stop_handle() };
         thread::scope(|scope| {
             scope.spawn(move || script(&stage));
             let job = |item: &u32| {
@@ -77,6 +82,11 @@ impl Stage {
     #[track_caller]
     fn next(&self) -> Job {
         self.started.recv_timeout(secs(60)).expect("no job started")
+    }
+
+    /// With keys, the runner may be waiting for one while the next is still to be read.
+    fn await_end_of_input(&self) {
+        self.input_ended.recv_timeout(secs(60)).expect("the input was not read to its end");
     }
 
     /// Checks that the next job starts at `time`, and no sooner. The runner must be waiting for
