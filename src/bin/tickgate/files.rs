@@ -19,7 +19,7 @@ impl Files {
 
     /// The file at `path`, or else standard input.
     pub fn input(&mut self, path: Option<&Path>) -> Result<File, Fault> {
-        match path.filter(|path| *path != "-") {
+        match path.filter(|path| *path != Path::new("-")) {
             Some(path) => self.open(path, File::options().read(true), "the input"),
             None => Handle::stdin()
                 .and_then(|stdin| self.claim(stdin.as_file().try_clone()?, "the input"))
