@@ -96,7 +96,7 @@ fn ten_thousand_limiters_leave_no_thread_and_no_memory() {
         for (number, limiter) in limiters.iter().enumerate() {
             match number % 4 {
                 0 => _ = limiter.tokens().recv().unwrap(),
-                1 => (0..200).for_each(|_| _ = limiter.try_acquire()),
+                1 => (0..300).for_each(|_| _ = limiter.try_acquire()),
                 2 => drop([(); 2].map(|()| limiter.reserve(2))),
                 _ => {}
             }

@@ -1,12 +1,12 @@
 //! Decides who keeps the ledger up to date: each caller, or the refill thread.
 //!
-//! Waking the thread costs as much as dozens of calls that read the clock for themselves.
+//! Waking the thread costs as much as some 250 calls that read the clock for themselves.
 //! So sparse callers go to the ledger, and only a rush of calls gets a stocked counter.
 
 use crate::clock::{MILLISECOND, Nanos};
 use crate::wait::MIN_TICK;
 
-const RUSH_CALLS: u32 = 64;
+const RUSH_CALLS: u32 = 256;
 const RUSH_GAP: Nanos = 20_000;
 const MAX_POLL: Nanos = 128 * MILLISECOND;
 

@@ -14,7 +14,7 @@ fn received(rig: &Rig) -> usize {
 
 /// Enough calls in a row to move the limiter on to its counter.
 fn rush(rig: &Rig) {
-    (0..200).for_each(|_| rig.limiter.try_acquire().unwrap());
+    (0..300).for_each(|_| rig.limiter.try_acquire().unwrap());
 }
 
 pub fn raw_worker(limiter: &Limiter, mut work: impl FnMut()) {
@@ -49,7 +49,7 @@ fn a_burst_beyond_the_channel_reaches_raw_workers_and_costs_no_memory() {
     assert_eq!(rig.limiter.tokens().capacity(), Some(1024));
     rig.limiter.try_acquire_n(999_995_000).unwrap();
     rush(&rig);
-    assert_eq!(rig.limiter.tokens().iter().take(4800).count(), 4800);
+    assert_eq!(rig.limiter.tokens().iter().take(4700).count(), 4700);
     assert_eq!(rig.limiter.available(), 0);
 }
 
@@ -82,7 +82,7 @@ fn a_pause_or_a_shutdown_takes_back_stored_tokens() {
     assert_eq!(tokens.try_recv(), Err(TryRecvError::Disconnected));
     assert_eq!(rig.limiter.try_acquire(), Err(AcquireError::ShutDown));
     assert_eq!(rig.limiter.try_acquire_n(2), Err(AcquireError::ShutDown));
-    assert_eq!(rig.limiter.stats().granted, 400);
+    assert_eq!(rig.limiter.stats().granted, 600);
 }
 
 #[test]

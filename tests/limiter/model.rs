@@ -138,7 +138,7 @@ fn run_against_model(shape: Shape, calls: Vec<Call>) {
                 assert_eq!(limiter.try_acquire_n(cost).is_ok(), model.try_take(cost))
             }
             Call::Rush => {
-                (0..140).for_each(|_| assert_eq!(limiter.try_acquire().is_ok(), model.try_take(1)));
+                (0..270).for_each(|_| assert_eq!(limiter.try_acquire().is_ok(), model.try_take(1)));
             }
             Call::Receive if model.try_take(1) => _ = limiter.tokens().recv().unwrap(),
             Call::Receive => assert!(limiter.tokens().try_recv().is_err()),

@@ -42,7 +42,7 @@ fn a_try_after_sleeping_for_wait_time_always_passes() {
     let limiter = start("500/s");
     for _ in 0..200 {
         // Enough refusals that they would come from the shelf's sign, without a look.
-        (0..200).for_each(|_| _ = limiter.try_acquire());
+        (0..300).for_each(|_| _ = limiter.try_acquire());
         thread::sleep(limiter.wait_time(1).unwrap());
         assert_eq!(limiter.try_acquire(), Ok(()));
     }
@@ -66,7 +66,7 @@ fn an_idle_limiter_holds_its_burst_or_the_slacks_worth() {
     assert_eq!(start("5/s burst 10").available(), 10);
     let fast = start("100000/s burst 1");
     assert_eq!(u128::from(fast.available()), 100 * slack().as_millis());
-    (0..200).for_each(|_| fast.acquire().unwrap());
+    (0..500).for_each(|_| fast.acquire().unwrap());
     assert_eq!(fast.try_acquire_n(2), Err(AcquireError::Never { cost: 2, burst: 1 }));
 }
 
