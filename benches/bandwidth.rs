@@ -4,6 +4,7 @@ mod support;
 
 use std::hint::black_box;
 use std::io::{self, Read, Seek, Write};
+use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use tickgate::{Limit, Limiter, ThrottleExt, ThrottledReader, ThrottledWriter};
@@ -46,12 +47,17 @@ fn accuracy() {
         let (size, source) = (3 * rate, || io::repeat(7).take(3 * rate));
         let read = copy(ThrottledReader::new(source(), plain(rate)), io::sink(), size);
         let written = copy(source(), ThrottledWriter::new(io::sink(), plain(rate)), size);
-        let [read, written] = [read, written].map(|time| 300.0 / time.as_secs_f64());
-        println!("| {rate} bytes/s | {read:.1}% | {written:.1}% |");
+        let mut pv = Command::new("pv");
+        pv.args(["-qS", "-s", &size.to_string(), "-L", &rate.to_string(), "/dev/zero"]);
+        let began = Instant::now();
+        assert!(pv.stdout(Stdio::null()).status().unwrap().success());
+        let [read, written, pv] =
+            [read, written, began.elapsed()].map(|time| 300.0 / time.as_secs_f64());
+        println!("| {rate} bytes/s | {read:.1}% | {written:.1}% | {pv:.1}% |");
     }
     let began = Instant::now();
     assert_eq!((0..100_000).throttle(&plain(33_333)).flatten().count(), 100_000);
-    println!("| an iterator at 33333/s | {:.1}% | |", 300.0 / began.elapsed().as_secs_f64());
+    println!("| an iterator at 33333/s | {:.1}% | | |", 300.0 / began.elapsed().as_secs_f64());
 }
 
 fn overhead() {
@@ -81,7 +87,7 @@ fn overhead() {
 
 fn main() {
     support::run_sections(&[
-        ("accuracy", "Plain limit | Reader | Writer", accuracy),
+        ("accuracy", "Plain limit | Reader | Writer | `pv -L`", accuracy),
         ("overhead", "Source | Bare copy | Reader | Writer", overhead),
     ]);
 }

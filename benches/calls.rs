@@ -12,8 +12,9 @@ use std::time::{Duration, Instant};
 use criterion::measurement::WallTime;
 use criterion::{BenchmarkGroup, Criterion, criterion_group, criterion_main};
 use governor::RateLimiter;
-use tickgate::{KeyedLimiter, Limit};
+use tickgate::{KeyedLimiter, Limit, Limiter, Request};
 
+use support::common::{limit, secs};
 use support::{Naive, governor, nonzero, ours, quota, ratelimit};
 
 type Group<'a> = BenchmarkGroup<'a, WallTime>;
@@ -77,10 +78,28 @@ fn weighted_grants(criterion: &mut Criterion) {
     }
 }
 
+/// The interfaces and shapes that governor has no counterpart for.
+fn other_grants(criterion: &mut Criterion) {
+    let group = &mut criterion.benchmark_group("grant, other ways");
+    let limiter = ours(BILLION, BILLION);
+    calls(group, "acquire_timeout", 1, |_| limiter.acquire_timeout(secs(1)).is_ok());
+    calls(group, "acquire_or", 1, |_| limiter.acquire_or(limiter.shutdown_signal()).is_ok());
+    calls(group, "acquire_with", 1, |_| limiter.acquire_with(Request::new()).is_ok());
+    calls(group, "reserve and wait", 1, |_| limiter.reserve(1).unwrap().wait().is_ok());
+    calls(group, "tokens().recv()", 1, |_| limiter.tokens().recv().is_ok());
+    let combined = || limit("1000000000/s strict and 1000000000000/h");
+    let limiter = Limiter::new(combined()).unwrap();
+    calls(group, "two strict limits", 1, |_| limiter.try_acquire().is_ok());
+    let keys = KeyedLimiter::new(combined()).unwrap();
+    calls(group, "1,000 keys, two strict limits", 1, |n| keys.try_acquire(&(n % 1000)).is_ok());
+    let wide = || Limit::per_second(BILLION).burst(BILLION);
+    let keys = KeyedLimiter::builder(wide()).overall(wide()).build().unwrap();
+    calls(group, "1,000 keys, overall limit", 1, |n| keys.try_acquire(&(n % 1000)).is_ok());
+}
+
 fn refusals(criterion: &mut Criterion) {
     let group = &mut criterion.benchmark_group("refusal");
-    let (hour, limiter) =
-        (Duration::from_secs(3600), tickgate::Limiter::new(Limit::per_hour(1)).unwrap());
+    let (hour, limiter) = (Duration::from_secs(3600), Limiter::new(Limit::per_hour(1)).unwrap());
     limiter.try_acquire().unwrap();
     calls(group, "tickgate", 1, |_| limiter.try_acquire().is_err());
     let peer = RateLimiter::direct(governor::Quota::per_hour(nonzero(1)));
@@ -167,6 +186,6 @@ criterion_group! {
         .nresamples(2000)
         .warm_up_time(Duration::from_millis(300))
         .measurement_time(Duration::from_secs(1));
-    targets = grants, weighted_grants, refusals, drains, keyed_grants
+    targets = grants, weighted_grants, other_grants, refusals, drains, keyed_grants
 }
 criterion_main!(benches);

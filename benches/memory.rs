@@ -49,6 +49,9 @@ fn keys() {
         ];
         println!("| {count} | {} |", cells.map(|bytes| format!("{bytes:.1}")).join(" | "));
     }
+    let strict = || KeyedLimiter::new(Limit::per_hour(10).strict()).unwrap();
+    let bytes = bytes_each(100_000, strict, |l, key| l.try_acquire(&key).is_ok());
+    println!("| 100000, under a strict limit | {bytes:.1} | | | |");
 }
 
 fn slowest(calls: impl Iterator<Item = u64>, call: impl Fn(u64)) -> Duration {

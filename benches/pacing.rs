@@ -3,6 +3,7 @@
 
 mod support;
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -162,6 +163,28 @@ fn shapes() {
     );
 }
 
+/// Two spinning threads for each core compete with 8 workers.
+fn saturated() {
+    let over = AtomicBool::new(false);
+    thread::scope(|scope| {
+        for _ in 0..2 * thread::available_parallelism().unwrap().get() {
+            scope.spawn(|| {
+                while !over.load(Relaxed) {
+                    std::hint::spin_loop();
+                }
+            });
+        }
+        for burst in [1, 1000] {
+            let cells = [0, 1, 2].map(|index| {
+                let wait = way(index, 10_000, burst);
+                format!("{:.1}%", run(8, secs(3), |_| wait()).per_second / 100.0)
+            });
+            println!("| 10000/s burst {burst} | {} |", cells.join(" | "));
+        }
+        over.store(true, Relaxed);
+    });
+}
+
 fn shutdown() {
     for waiters in [64, 1000] {
         let times = (0..11).map(|_| {
@@ -225,6 +248,7 @@ fn main() {
         ("delivery", &format!("Rate | {}", WAYS.join(" | ")), delivery),
         ("waiters", &format!("Waiters | {}", WAYS[..3].join(" | ")), waiters),
         ("shapes", "Case | Delivered | CPU a second", shapes),
+        ("saturated", &format!("Limit | {}", WAYS[..3].join(" | ")), saturated),
         ("shutdown", "Waiters | Median | Worst", shutdown),
         ("idle", "Measure | Result", idle),
     ]);
