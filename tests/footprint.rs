@@ -66,11 +66,11 @@ fn a_known_key_is_served_without_allocating() {
 #[test]
 fn idle_keys_give_their_memory_back_and_never_had_threads() {
     let _turn = TURN.lock();
-    for text in ["1/s", "1/s strict"] {
+    for (text, bytes_a_key) in [("1/s", 16..40), ("1/s strict", 16..500)] {
         let (clock, before) = (ManualClock::new(), live_bytes());
         let keys = KeyedLimiter::<u64>::with_clock(limit(text), &clock).unwrap();
         (0..100_000).for_each(|key| keys.try_acquire(&key).unwrap());
-        assert!(live_bytes() - before > 1_600_000);
+        assert!(bytes_a_key.contains(&((live_bytes() - before) / 100_000)), "{text}");
         eventually(|| refill_threads() == 1);
         clock.advance(ms(2000));
         assert!(live_bytes() - before < 150_000, "{text}: {}", live_bytes() - before);

@@ -125,3 +125,29 @@ impl Bucket {
 fn gcd(a: u64, b: u64) -> u64 {
     if b == 0 { a } else { gcd(b, a % b) }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::limit::Limit;
+
+    fn bucket(text: &str, slack: Nanos) -> Bucket {
+        Bucket::new(&text.parse::<Limit>().unwrap().terms(false).unwrap()[0], slack)
+    }
+
+    #[test]
+    fn takes_may_be_dated_early_only_while_they_fit_in_the_spare_slack() {
+        // One token of the slack's 20 goes to keeping the phase.
+        let bucket = bucket("1/100ns burst 1000", 2000);
+        let full_at = bucket.take(0, 5000, 15);
+        assert!(bucket.allows_stale(full_at, 5000, 4) && !bucket.allows_stale(full_at, 5000, 5));
+        assert!(bucket.allows_stale(0, 5000, 19) && !bucket.allows_stale(0, 5000, 20));
+    }
+
+    #[test]
+    fn only_the_rounding_of_a_due_time_is_carried_past_full() {
+        // A nanosecond is 3 units, and a token is 10.
+        let bucket = bucket("30/100ns", 0);
+        assert_eq!([0, 9, 10, 13].map(|full_at| bucket.take(full_at, 4, 1)), [22, 22, 20, 23]);
+    }
+}

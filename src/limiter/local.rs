@@ -227,3 +227,6 @@ impl Source for Local {
         }
     }
 }
+
+#[cfg(test)]
+mod tests;

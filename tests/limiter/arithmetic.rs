@@ -76,6 +76,16 @@ fn a_refund_frees_only_the_room_that_its_own_grant_took() {
 }
 
 #[test]
+fn a_refill_frees_a_windows_oldest_takes_and_no_more_than_it_adds() {
+    let rig = Rig::new("10/min strict");
+    rig.limiter.try_acquire_n(3).unwrap();
+    rig.go_to(secs(30));
+    rig.limiter.try_acquire_n(7).unwrap();
+    rig.limiter.refill(5);
+    assert_eq!((rig.limiter.available(), rig.limiter.wait_time(6)), (5, Ok(secs(60))));
+}
+
+#[test]
 fn debt_under_a_strict_limit_can_outlast_a_period() {
     let rig = Rig::new("10/s strict");
     rig.limiter.acquire_with(Request::new()).unwrap().settle(49);
@@ -107,6 +117,9 @@ fn a_change_of_limit_carries_over_what_each_kind_must_remember() {
         ("10/s burst 10", 4, "10/s burst 10 and 1000/h", 6),
         ("100/h strict", 97, "10/s burst 10 and 100/h", 3),
         ("50/s burst 50 and 60/h", 50, "60/h strict", 10),
+        ("1/s burst 9 and 1/h burst 50", 5, "1/ms burst 9 and 1/h burst 50 and 2/h burst 50", 4),
+        ("1/s burst 9 and 1/h burst 50", 5, "1/h burst 50", 45),
+        ("1/h burst 50 and 2/h burst 9", 5, "1/h burst 50 and 2/h burst 50", 4),
         ("unlimited", 1000, "5/s burst 5", 5),
     ] {
         let rig = Rig::new(from);
@@ -132,6 +145,9 @@ fn a_pause_does_not_eat_the_longer_quota() {
     let rig = Rig::new("10/s and 1000/h");
     rig.limiter.pause_for(secs(1));
     assert_eq!(rig.take_greedily(secs(200)).len(), 1000);
+    let rig = Rig::new("10/s burst 10 and 1000/h");
+    rig.limiter.pause_for(secs(1));
+    assert_eq!(rig.limiter.wait_time(5), Ok(ms(1400)));
 }
 
 #[test]

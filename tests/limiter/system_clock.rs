@@ -160,6 +160,7 @@ fn raw_workers_are_fed_under_any_shape_of_limit_and_end_at_shutdown() {
             limiter.shutdown();
         });
         assert_eq!(limiter.stats().granted, taken.into_inner());
+        assert!(limiter.stats().wakeups > 0);
     }
 }
 
