@@ -167,3 +167,15 @@ fn an_offer_holds_up_no_claim_that_other_tokens_can_pay() {
     local.plan_at(300 * MS);
     assert_eq!(claims.map(|claim| claim.len()), [1, 1]);
 }
+
+#[test]
+fn a_token_that_a_worker_gets_while_the_shelf_is_cleared_is_counted() {
+    let local = start("10/s burst 3");
+    let tokens = local.open_channel();
+    let left = local.look_and(|books, hub| {
+        tokens.recv().unwrap();
+        books.clear_shelf(hub);
+        Ok(books.ledger.available())
+    });
+    assert_eq!(left, Ok(2));
+}
