@@ -156,6 +156,11 @@ impl Ledger {
         self.least(|rule| rule.bucket.earned_in(span))
     }
 
+    /// Whether `span` earns less than a token under every rule.
+    pub(crate) fn earns_nothing_in(&self, span: Nanos) -> bool {
+        self.rules.iter().all(|rule| rule.bucket.earned_in(span) == 0)
+    }
+
     #[inline]
     pub(crate) fn allows(&self, cost: u64) -> bool {
         let allows =

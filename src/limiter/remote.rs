@@ -182,7 +182,13 @@ impl Source for Remote {
         if let Some(taken) = spend(&mut *self.holdings()?) {
             return Ok(taken);
         }
-        self.visit_and(Some(cost), |holdings, _| spend(holdings))?.ok_or(AcquireError::Later)
+        let fetch = || self.visit_and(Some(cost), |held, got| (spend(held), got.tokens));
+        match fetch()? {
+            // The tokens came too late to use, which is no reason to refuse.
+            (None, 1..) => fetch()?.0,
+            (taken, _) => taken,
+        }
+        .ok_or(AcquireError::Later)
     }
 
     fn claim(&self, ask: Ask) -> Result<Admission, AcquireError> {

@@ -71,12 +71,19 @@ pub(crate) struct Account {
     /// Tells this account's turns from the others'.
     owner: u64,
     fastest_trip: Nanos,
+    /// From the reading to the end of the last write.
+    last_delay: Nanos,
 }
 
 impl Account {
     pub(crate) fn new(shared: Shared) -> Result<Self, ConfigError> {
         shared.check_name()?;
-        Ok(Self { shared, owner: RandomState::new().hash_one(0), fastest_trip: NEVER })
+        Ok(Self {
+            shared,
+            owner: RandomState::new().hash_one(0),
+            fastest_trip: NEVER,
+            last_delay: 0,
+        })
     }
 
     fn error(&self, cause: impl std::fmt::Display, lasting: bool) -> StoreError {
@@ -144,11 +151,23 @@ impl Account {
             asked = clock.now();
             let (Shared { store, name, .. }, old) = (&mut self.shared, reading.value.as_deref());
             match store.replace(name, old, &value.encode(), keep_for).map_err(|e| self.failed(e))? {
-                None => return Ok(receipt),
+                None => return Ok(self.allow_for_delay(receipt)),
                 Some(current) => reading = current,
             }
         }
         Err(self.error(format!("no change went through in {MAX_CONTENTION:?}"), false))
+    }
+
+    /// Tokens that come late are thrown away. That would burn a whole quota on a store that is
+    /// always slow, and buys nothing where the delay is a sliver of one token's time.
+    fn allow_for_delay(&mut self, mut receipt: Receipt) -> Receipt {
+        let now = self.shared.clock.now();
+        let delay = now - receipt.taken;
+        let usual = delay / 2 <= std::mem::replace(&mut self.last_delay, delay);
+        if usual || receipt.ahead.earns_nothing_in(delay.saturating_mul(200)) {
+            receipt.expires = receipt.expires.max(now + LEASE / 2);
+        }
+        receipt
     }
 
     /// The value under the order's limit, and whether it must be written even if nothing is taken.

@@ -16,7 +16,7 @@ fn spend_a_quota(folder: &Folder, setting: &str) {
     let status = sh("status --share crm").exits(0);
     assert!(status.text().contains("limit: 10/day strict\navailable: 1\n"), "{}", status.text());
     sh(&format!("wait {QUOTA} --timeout 0")).exits(0);
-    sh(&format!("wait {QUOTA} --timeout 50ms")).exits(75).says("timed out");
+    sh(&format!("wait {QUOTA} --timeout 1s")).exits(75).says("timed out");
 }
 
 #[test]
@@ -51,7 +51,7 @@ fn one_process_being_throttled_pauses_the_others() {
     let job = "--shell 'echo Retry-After: 3600 >&2; exit 1'";
     folder.run(&format!("tickgate {QUOTA} {job}"), "a\n").exits(123);
     eventually(|| folder.sh("tickgate status --share crm").text().contains("paused for: "));
-    folder.sh(&format!("tickgate wait {QUOTA} --timeout 50ms")).exits(75);
+    folder.sh(&format!("tickgate wait {QUOTA} --timeout 1s")).exits(75);
 }
 
 #[test]

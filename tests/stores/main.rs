@@ -33,6 +33,8 @@ struct Knobs {
     lose_reply: bool,
     /// The next replacement takes this long.
     stall: Duration,
+    /// Every replacement takes this long.
+    lag: Duration,
     calls: usize,
 }
 
@@ -116,7 +118,8 @@ impl<S: Store> Store for Staged<S> {
     ) -> io::Result<Option<Reading>> {
         self.world.call()?;
         let stall = std::mem::take(&mut self.world.knobs().stall);
-        std::thread::sleep(stall);
+        let lag = self.world.knobs().lag;
+        std::thread::sleep(stall + lag);
         // Real expiry would run ahead of the manual clock.
         let conflict = self.inner.replace(name, old, new, secs(3600))?;
         if std::mem::take(&mut self.world.knobs().lose_reply) {

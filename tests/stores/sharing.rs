@@ -170,16 +170,36 @@ fn a_wall_clock_that_steps_forward_gives_one_burst() {
     assert_eq!(rig.limiter.wait_time(1), Ok(ms(100)));
 }
 
+/// The limiter is on the system clock. The store's stands still, so nothing is earned.
+fn in_real_time(world: &World, text: &str) -> Limiter {
+    let store = crate::Staged { inner: world.memory.clone(), world: world.clone() };
+    Limiter::shared(limit(text), Shared::new(store, "api")).unwrap()
+}
+
 #[test]
-fn tokens_that_a_stall_made_stale_are_not_granted() {
+fn tokens_that_a_stall_made_stale_are_fetched_again() {
+    for call in [Limiter::acquire, Limiter::try_acquire] {
+        let world = World::new();
+        world.knobs().stall = ms(500);
+        assert_eq!(call(&in_real_time(&world, "1/s burst 100")), Ok(()));
+        assert!(world.calls() >= 4, "the first token should have been thrown away");
+    }
+}
+
+#[test]
+fn a_short_stall_costs_a_daily_quota_nothing() {
     let world = World::new();
-    world.knobs().stall = ms(500);
-    // The limiter is on the system clock; the store's stands still, so nothing is earned.
-    let shared =
-        Shared::new(crate::Staged { inner: world.memory.clone(), world: world.clone() }, "api");
-    let limiter = Limiter::shared(limit("1/s burst 100"), shared).unwrap();
-    limiter.acquire().unwrap();
-    assert!(world.calls() >= 4, "the first token should have been thrown away");
+    world.knobs().stall = ms(100);
+    assert_eq!(in_real_time(&world, "1/day").try_acquire(), Ok(()));
+}
+
+#[test]
+fn a_store_that_is_always_slow_does_not_burn_the_quota() {
+    let world = World::new();
+    world.knobs().lag = ms(100);
+    let limiter = in_real_time(&world, "1/s burst 100");
+    (0..5).for_each(|_| limiter.acquire_timeout(secs(30)).unwrap());
+    assert!(limiter.available() >= 85);
 }
 
 #[test]
