@@ -183,7 +183,11 @@ impl Source for Local {
     }
 
     fn allowance(&self, span: Nanos) -> u64 {
-        self.look_and(|books, _| Ok(books.ledger.allowance(span))).unwrap_or(0)
+        let allowance = self.look_and(|books, _| {
+            books.demand.note_call(books.ledger.now());
+            Ok(books.ledger.allowance(span))
+        });
+        allowance.unwrap_or(0)
     }
 
     fn apply(&self, change: Change) {

@@ -15,7 +15,7 @@ pub(crate) struct Meter(pub(crate) Limiter);
 impl Meter {
     /// Waits until the limiter is out of debt, then lets `work` do up to `wanted` units, or fewer
     /// if that keeps the flow smooth, and charges for the number that it returns.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn run<E>(
         &self,
         wanted: usize,

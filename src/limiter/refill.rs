@@ -111,6 +111,9 @@ impl Books {
 
     pub(super) fn apply(&mut self, hub: &Hub, mut change: Change) {
         self.granted = Stats::recount(self.granted, change);
+        if matches!(change, Change::Charge { .. }) {
+            self.demand.note_call(self.ledger.now());
+        }
         // The ledger drops whatever overflows it, so a refund reaches the queue claim by claim.
         while let Change::Refund { count, taken } = change
             && let Some((id, cost)) = self.queue.front().map(|claim| (claim.id, claim.ask.cost))

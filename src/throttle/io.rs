@@ -52,7 +52,8 @@ adapter! {
 }
 
 impl<T: Read> Read for ThrottledReader<T> {
-    #[inline]
+    // A return from a frame that a system call came through is costly, so this adds none.
+    #[inline(always)]
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let read = self.meter.run(buffer.len(), |size| self.inner.read(&mut buffer[..size]));
         read.map_err(io::Error::other)?
