@@ -11,31 +11,27 @@ use tickgate::{Limit, Limiter, ThrottleExt, ThrottledReader, ThrottledWriter};
 
 use support::median;
 
-type Source = Box<dyn Read>;
+type Source<'a> = Box<dyn Read + 'a>;
 
-/// Hides a stream's type, so that `io::copy` takes the same path with an adapter and without.
-struct Opaque<T>(T);
+/// The least that any wrapper costs a reader.
+struct Wrapper<T>(T);
 
-impl<T: Read> Read for Opaque<T> {
+impl<T: Read> Read for Wrapper<T> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         self.0.read(buffer)
     }
 }
 
-impl<T: Write> Write for Opaque<T> {
-    fn write(&mut self, buffer: &[u8]) -> io::Result<usize> {
-        self.0.write(black_box(buffer))
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        self.0.flush()
-    }
+fn copy(mut from: impl Read, mut to: impl Write, size: u64) -> Duration {
+    let began = Instant::now();
+    assert_eq!(copy_erased(black_box(&mut from), black_box(&mut to)), size);
+    began.elapsed()
 }
 
-fn copy(from: impl Read, to: impl Write, size: u64) -> Duration {
-    let began = Instant::now();
-    assert_eq!(io::copy(&mut Opaque(from), &mut Opaque(to)).unwrap(), size);
-    began.elapsed()
+/// One instance of `io::copy` serves every case, so all use the same code and the same buffer.
+#[inline(never)]
+fn copy_erased(from: &mut dyn Read, to: &mut dyn Write) -> u64 {
+    io::copy(from, to).unwrap()
 }
 
 fn plain(per_second: u64) -> Limiter {
@@ -61,33 +57,39 @@ fn accuracy() {
 }
 
 fn overhead() {
-    const SIZE: u64 = 256 << 20;
-    let (limiter, data) = (plain(1_000_000_000_000), vec![7; SIZE as usize]);
+    [32, 512].into_iter().for_each(overhead_at);
+}
+
+/// Many copies in turn, since the machine's speed drifts by more than the cost in question.
+fn overhead_at(mebibytes: u64) {
+    let size = mebibytes << 20;
+    let (limiter, data) = (plain(1_000_000_000_000), vec![7; size as usize]);
     let mut file = tempfile::tempfile().unwrap();
     file.write_all(&data).unwrap();
-    let rewound = || (&file).rewind().map(|()| &file).unwrap();
-    let sources: [(_, &dyn Fn() -> Source); 2] = [
-        ("a cached file", &|| Box::new(rewound().try_clone().unwrap())),
-        ("memory", &|| Box::new(io::Cursor::new(vec![7; SIZE as usize]))),
+    let sources: [(_, &dyn Fn() -> _); 2] = [
+        ("a cached file", &|| Box::new((&file).rewind().map(|()| &file).unwrap()) as Source),
+        ("memory", &|| Box::new(&data[..])),
     ];
     for (name, source) in sources {
-        let rounds = [(); 15].map(|()| {
-            let bare = copy(source(), io::sink(), SIZE).as_secs_f64();
-            let read = copy(ThrottledReader::new(source(), limiter.clone()), io::sink(), SIZE);
-            let written = copy(source(), ThrottledWriter::new(io::sink(), limiter.clone()), SIZE);
-            (SIZE as f64 / bare / 1e9, read.as_secs_f64() / bare, written.as_secs_f64() / bare)
+        let rounds = [(); 75].map(|()| {
+            let bare = copy(source(), io::sink(), size).as_secs_f64();
+            let read = copy(ThrottledReader::new(source(), limiter.clone()), io::sink(), size);
+            let written = copy(source(), ThrottledWriter::new(io::sink(), limiter.clone()), size);
+            let wrapped = copy(Wrapper(source()), io::sink(), size);
+            let extra = |time: Duration| 100.0 * (time.as_secs_f64() / bare - 1.0);
+            [size as f64 / bare / 1e9, extra(read), extra(written), extra(wrapped)]
         });
-        let (speed, extra) =
-            (median(rounds.map(|round| round.0)), |ratio: f64| 100.0 * (ratio - 1.0));
-        let (read, written) =
-            (median(rounds.map(|round| round.1)), median(rounds.map(|round| round.2)));
-        println!("| {name} | {speed:.1} GB/s | {:+.1}% | {:+.1}% |", extra(read), extra(written));
+        let [speed, read, written, wrapped] =
+            [0, 1, 2, 3].map(|at| median(rounds.map(|round| round[at])));
+        println!(
+            "| {mebibytes} MiB from {name} | {speed:.1} GB/s | {read:+.1}% | {written:+.1}% | {wrapped:+.1}% |"
+        );
     }
 }
 
 fn main() {
     support::run_sections(&[
         ("accuracy", "Plain limit | Reader | Writer | `pv -L`", accuracy),
-        ("overhead", "Source | Bare copy | Reader | Writer", overhead),
+        ("overhead", "Source | Bare copy | Reader | Writer | An empty wrapper", overhead),
     ]);
 }
