@@ -34,6 +34,14 @@ fn held_output_needs_no_descriptor_for_each_job() {
 }
 
 #[test]
+fn the_limit_on_open_files_is_raised_for_many_jobs_or_else_named() {
+    let all_at_once = "tickgate -r unlimited -j 40 --shell \
+        'touch $1.up; until [ $(ls *.up | wc -l) = 40 ] || [ ! -d $PWD ]; do sleep 0.1; done'";
+    run(&format!("ulimit -Sn 40; {all_at_once}"), numbers(1..=40)).exits(0);
+    run(&format!("ulimit -n 40; {all_at_once}"), "1\n").refuses("the most is 4");
+}
+
+#[test]
 fn a_job_may_reopen_its_standard_error() {
     run("$T --shell 'echo a >&2; echo b >/dev/stderr; echo c >&2'", "1\n").says("a\nb\nc\n");
 }

@@ -19,7 +19,9 @@ mod unix {
 
     use rustix::event::{PollFd, PollFlags, poll};
     use rustix::io::Errno;
-    use rustix::process::{Pid, Signal, kill_process_group};
+    use rustix::process::{
+        Pid, Resource, Rlimit, Signal, getrlimit, kill_process_group, setrlimit,
+    };
     use signal_hook::consts::{SIGINT, SIGTERM};
     use signal_hook::iterator::Signals;
 
@@ -28,6 +30,15 @@ mod unix {
 
     pub fn argument(bytes: &[u8]) -> &OsStr {
         OsStr::from_bytes(bytes)
+    }
+
+    /// Raises the limit on open files towards `wanted`, and returns what it is then.
+    pub fn allow_open_files(wanted: u64) -> u64 {
+        let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
+        let (current, raised) =
+            (current.unwrap_or(u64::MAX), wanted.min(maximum.unwrap_or(wanted)));
+        let raise = || setrlimit(Resource::Nofile, Rlimit { current: Some(raised), maximum });
+        if current < raised && raise().is_ok() { raised } else { current }
     }
 
     /// In a group of its own, a job is spared the terminal's Ctrl-C and can be ended whole.
@@ -136,6 +147,10 @@ mod other {
 
     pub fn argument(bytes: &[u8]) -> OsString {
         String::from_utf8_lossy(bytes).into_owned().into()
+    }
+
+    pub fn allow_open_files(wanted: u64) -> u64 {
+        wanted
     }
 
     pub fn spawn_group(command: &mut Command) -> io::Result<Child> {

@@ -44,6 +44,7 @@ pub fn run(args: &RunArgs) -> Result<(), Fault> {
     // What can be checked without the input is checked before waiting for it.
     Template::new(args, None)?;
     check_curl(args)?;
+    check_open_files(args.jobs.into())?;
     let limit = limits::limit(args)?;
     if args.per_host {
         if args.sharing.share.is_some() {
@@ -115,6 +116,19 @@ fn check_curl(args: &RunArgs) -> Result<(), Fault> {
         ));
     }
     Ok(())
+}
+
+/// A job holds two pipes and up to two temporary files, and a few more while it starts.
+fn check_open_files(jobs: u64) -> Result<(), Fault> {
+    const OUR_OWN: u64 = 24;
+    let allowed = os::allow_open_files(8 * jobs + OUR_OWN);
+    let most = allowed.saturating_sub(OUR_OWN) / 4;
+    if jobs <= most {
+        return Ok(());
+    }
+    Err(Fault::usage(format!(
+        "-j {jobs} needs more than the {allowed} open files that ulimit -n allows; the most is {most}"
+    )))
 }
 
 fn dry_run(mut jobs: Jobs) -> Result<(), Fault> {
