@@ -1,4 +1,4 @@
-//! What a shared limiter holds between visits to its store: a lease, the queue, and news to pass on.
+//! What a shared limiter holds between visits to its store: a lease, the queue and news.
 
 use crossbeam_channel::{Select, Sender};
 
