@@ -131,8 +131,10 @@ impl Source for Local {
         let (books, signals) = (&mut self.state.lock().books, &self.hub.signals);
         !books.keeps_stock() && !signals.is_stopped() && books.grant_unstocked(&signals.clock, cost)
     }
+
+    /// Pays the queue first, or a late thread would fail a caller who has slept for `wait_time`.
     fn take(&self, cost: u64) -> Verdict {
-        self.glance(|books, hub| {
+        self.look_and(|books, hub| {
             books.ledger.check_cost(cost)?;
             if books.grant(hub, cost) { Ok(books.ledger.now()) } else { Err(AcquireError::Later) }
         })

@@ -179,3 +179,12 @@ fn a_token_that_a_worker_gets_while_the_shelf_is_cleared_is_counted() {
     });
     assert_eq!(left, Ok(2));
 }
+
+#[test]
+fn a_try_after_wait_time_passes_though_the_thread_is_late_in_paying_those_ahead() {
+    let local = start("10/s burst 5");
+    local.take(5).unwrap();
+    let ahead = local.queue(1);
+    local.go_to(crate::clock::nanos(local.wait_time(1).unwrap()));
+    assert_eq!((local.take(1).map(drop), ahead.len()), (Ok(()), 1));
+}
